@@ -1,0 +1,47 @@
+name: tailrace
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - gxx_linux-64=15.3
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - mold=2.40
+  - pkg-config=0.29
+
+  # Lint. clang supplies the built-in headers that clang-tidy needs.
+  - clang-tools=22.1
+  - clang=22.1
+  - ruff=0.16
+  - mypy=1.20
+
+  # Libraries
+  - libarrow=25.0
+  - libarrow-compute=25.0
+  - libparquet=25.0
+  - librdkafka=2.14
+  - simdjson=4.6
+  - nlohmann_json=3.12
+  - libduckdb=1.5
+  - sqlitecpp=3.3
+  - libuuid
+  - zlib
+  - cli11=2.7
+  - tomlplusplus=3.3
+  - spdlog=1.17
+  - fmt=12.1
+  - jemalloc=5.3
+
+  # Tests and benchmarks
+  - gtest=1.17
+  - rapidcheck=2023.4
+  - python=3.13
+  - pip=26.2
+  - pyarrow=25.0
+  - pytest=9.1
+
+  # Java and Maven fetch and run Apache Kafka for the tests.
+  - openjdk=21.0
+  - maven=3.9

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "tailrace/record/records.h"
+
+namespace tailrace {
+
+/// Where reading a partition resumes.
+struct Position {
+  int64_t next_offset = 0;
+  /// Tells a topic from a later one of the same name. Empty where the broker has no ids.
+  std::string topic_id;
+
+  bool operator==(const Position&) const = default;
+};
+
+using Positions = std::map<TopicPartition, Position>;
+
+}  // namespace tailrace

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include <arrow/result.h>
+
+#include "tailrace/base/thread_pool.h"
+#include "tailrace/lake/lake.h"
+#include "tailrace/runtime/committer.h"
+
+namespace tailrace {
+
+struct LakeCommitterOptions {
+  std::string pipeline;
+  std::string stage = "tables";
+  std::string rejects_table = "tailrace_rejects";
+  /// Encodes Parquet; must outlive the committer. Null encodes on the caller's thread.
+  ThreadPool* pool = nullptr;
+};
+
+/// Commits rows, rejects and positions in one catalog transaction. Writes nothing until it is used.
+arrow::Result<std::unique_ptr<Committer>> MakeLakeCommitter(std::shared_ptr<Lake> lake,
+                                                            LakeCommitterOptions options);
+
+}  // namespace tailrace

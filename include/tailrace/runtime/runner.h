@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include <arrow/result.h>
+
+#include "tailrace/base/clock.h"
+#include "tailrace/base/thread_pool.h"
+#include "tailrace/kafka/cluster.h"
+#include "tailrace/kafka/consumer.h"
+#include "tailrace/runtime/committer.h"
+#include "tailrace/topology/tally.h"
+#include "tailrace/topology/topology.h"
+
+namespace tailrace {
+
+struct RunnerOptions {
+  BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
+  /// This many undecodable records in a row stop the run. 0 never does.
+  int64_t max_bad_in_a_row = 1000;
+  /// Unset takes the committer's default. 0 commits in every cycle, before it returns.
+  std::optional<int64_t> commit_every_ms;
+  /// Makes `done()` true once all that the topics held at the start is committed, by any process.
+  bool until_end = false;
+  /// Reads just these partitions, without joining the group. Nobody else may read them.
+  std::vector<TopicPartition> partitions;
+  /// The id of the pipeline's lake, if it has one. A group that serves another lake is refused.
+  std::string lake_id;
+  /// Topics that a `topic_pattern` must not match, beside the topology's own sinks.
+  std::vector<std::string> own_topics;
+  /// Decodes and runs operators; must outlive the runner. With a pool, commits also run in the
+  /// background. Null does everything on the caller's thread.
+  ThreadPool* pool = nullptr;
+  /// Once requested, a wait for an outage to end fails as Cancelled.
+  std::stop_token give_up;
+  Clock* clock = &SystemClock();
+};
+
+struct Metrics {
+  /// Work that has been committed.
+  Tally committed;
+  int64_t commits = 0;
+  /// Cycles that failed or went back to the last commit.
+  int64_t failures = 0;
+
+  /// For a progress line: records read, whether committed or not; records not yet read; and what
+  /// holds the stage up, if anything.
+  int64_t records_read = 0;
+  int64_t lag = 0;
+  std::string waiting_for;
+};
+
+/// Drives one stage: a topology between a consumer and a committer. One thread calls it.
+class Runner {
+ public:
+  /// Touches no service. The clients and the committer must outlive the runner.
+  static arrow::Result<std::unique_ptr<Runner>> Make(const Topology& topology, Cluster& cluster,
+                                                     Consumer& consumer, Committer& committer,
+                                                     RunnerOptions options = {});
+  /// Drops what is not committed.
+  virtual ~Runner() = default;
+
+  /// One cycle: waits up to `timeout_ms` for records, moves work along, and commits if it is time.
+  /// The first also finds the positions and joins the group. Outages are waited for.
+  ///
+  /// After any failure, uncommitted work has been dropped and the next cycle reads it again.
+  virtual arrow::Status RunOnce(int64_t timeout_ms = 100) = 0;
+
+  /// Commits everything read so far, and waits for that.
+  virtual arrow::Status Flush() = 0;
+
+  /// Cycles until `stop` is requested or `done()`, then flushes. Retryable failures are waited out.
+  virtual arrow::Status Run(const std::stop_token& stop) = 0;
+
+  virtual bool done() const = 0;
+
+  /// The committed positions of the partitions that this runner holds.
+  virtual Positions positions() const = 0;
+
+  /// Any thread may call this one.
+  virtual Metrics metrics() const = 0;
+};
+
+}  // namespace tailrace

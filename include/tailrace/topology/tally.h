@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace tailrace {
+
+/// What became of some records.
+struct Tally {
+  int64_t batches = 0;
+  int64_t records_in = 0;
+  /// Rows written to tables and topics, tombstones included and dead letters not.
+  int64_t rows_out = 0;
+  /// Bad records, whether dead-lettered or skipped; once for each node that refused one.
+  int64_t rejected = 0;
+  int64_t dead_letters = 0;
+  /// Tombstones among `records_in`.
+  int64_t tombstones = 0;
+  /// Time spent decoding, in operators and encoding records, over all threads.
+  int64_t processing_ns = 0;
+  std::map<std::string, int64_t> rejected_by_reason;
+  /// By field name. Past 1,000 names the rest are counted under "".
+  std::map<std::string, int64_t> ignored_fields;
+  std::map<std::string, int64_t> nulled_values;
+
+  Tally& operator+=(const Tally& other);
+};
+
+}  // namespace tailrace

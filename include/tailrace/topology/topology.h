@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+#include "tailrace/codec/codec.h"
+#include "tailrace/ops/operator.h"
+#include "tailrace/record/rejects.h"
+
+namespace tailrace {
+
+/// Where reading begins.
+struct Start {
+  enum class Kind : uint8_t { kEarliest, kLatest, kTime, kGroup };
+
+  Kind kind = Kind::kEarliest;
+  int64_t time_ms = 0;  ///< For kTime: the first record stamped at or after this.
+  std::string group;    ///< For kGroup: a stopped consumer group, whose offsets are taken over.
+
+  bool operator==(const Start&) const = default;
+};
+
+struct Source {
+  std::vector<std::string> topics;
+  /// Instead of `topics`: an ECMAScript regular expression that must match the whole name.
+  std::string topic_pattern;
+  /// May be null if only pass-through sinks read the source.
+  std::shared_ptr<Decoder> decoder;
+  /// Where a new pipeline begins. Unset means earliest, and refuses a table that has rows.
+  std::optional<Start> start;
+  /// For this source's records, wherever they fail. Unset means the runner's policy.
+  std::optional<BadRecordPolicy> on_bad_record;
+  /// For a decoder that grows: the columns to start from, found by sampling. Operators need theirs
+  /// before the first batch.
+  std::shared_ptr<arrow::Schema> sampled_columns;
+};
+
+struct TableSink {
+  /// `{topic}` stands for the record's topic, `{1}` to `{9}` for the captures of `topic_pattern`.
+  std::string table;
+  /// Keeps the five metadata columns.
+  bool metadata = false;
+  /// Stores structs, lists and maps as JSON text.
+  bool nested_as_json = false;
+};
+
+struct TopicSink {
+  std::string topic;
+  std::shared_ptr<Encoder> encoder;
+  /// The columns that make each record's key. None keeps the input's key.
+  std::vector<std::string> key;
+  /// Encodes those columns, one value per row.
+  std::shared_ptr<Encoder> key_encoder;
+};
+
+/// Copies a source's records as they are, without decoding them.
+struct PassThroughSink {
+  std::string topic;
+};
+
+/// Concatenates its parents' batches, in parent order. Their schemas must be equal.
+struct Merge {};
+
+/// A handle to a node of one topology.
+struct Node {
+  int64_t topology_id = 0;
+  int index = -1;
+};
+
+/// A graph from topics to topics and tables. Adding never fails; `Validate` reports mistakes.
+class Topology {
+ public:
+  struct Entry {
+    std::string name;
+    std::variant<Source, std::shared_ptr<Operator>, Merge, TableSink, TopicSink, PassThroughSink>
+        role;
+    /// Indexes of earlier entries; -1 for a node of another topology.
+    std::vector<int> parents;
+  };
+
+  Topology();
+
+  Node AddSource(std::string name, Source source);
+  Node AddOperator(std::string name, std::shared_ptr<Operator> op, Node parent);
+  Node AddMerge(std::string name, const std::vector<Node>& parents);
+  void AddSink(std::string name, TableSink sink, Node parent);
+  void AddSink(std::string name, TopicSink sink, Node parent);
+  void AddSink(std::string name, PassThroughSink sink, Node source);
+
+  /// A configuration fault that names the first node at fault, if any.
+  arrow::Status Validate() const;
+
+  /// The columns that `node` emits, metadata included; null if only running can tell.
+  arrow::Result<std::shared_ptr<arrow::Schema>> SchemaOf(Node node) const;
+
+  /// Just the table sinks, or just the others, with the nodes that feed them. A stage has one
+  /// committer, so a graph with both kinds runs as two stages. Empty if there is no such sink.
+  Topology TableStage() const;
+  Topology TopicStage() const;
+
+  /// In the order added.
+  const std::vector<Entry>& entries() const { return entries_; }
+  Node node(int index) const { return {id_, index}; }
+
+ private:
+  Node Add(Entry entry, const std::vector<Node>& parents);
+  Topology Stage(bool tables) const;
+
+  int64_t id_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace tailrace

@@ -1,0 +1,51 @@
+#include "tailrace/base/waiter.h"
+
+#include <algorithm>
+
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace {
+
+arrow::Status Waiter::Retry(const std::function<arrow::Status()>& attempt) {
+  constexpr int64_t kFirstBackoffMs = 20;
+  constexpr int64_t kMaxBackoffMs = 500;
+  arrow::Status status = attempt();
+  if (FailureOf(status) != Failure::kRetryable) return status;
+  for (int64_t backoff_ms = kFirstBackoffMs; FailureOf(status) == Failure::kRetryable;
+       backoff_ms = std::min(2 * backoff_ms, kMaxBackoffMs)) {
+    if (give_up_.stop_requested()) {
+      return arrow::Status::Cancelled("stopped while waiting: ", status.message());
+    }
+    Note(status.message());
+    // The jitter keeps processes that failed together from retrying together.
+    clock_.SleepMs(backoff_ms / 2 + clock_.WallUs() % backoff_ms);
+    status = attempt();
+  }
+  Clear();
+  return status;
+}
+
+void Waiter::Note(const std::string& reason) {
+  constexpr int64_t kRepeatMs = 30'000;
+  const int64_t now_ms = clock_.SteadyMs();
+  const std::scoped_lock lock(mutex_);
+  if (reason_.empty() || now_ms - logged_at_ms_ >= kRepeatMs) {
+    Log(LogLevel::kWarning, "waiting: " + reason);
+    logged_at_ms_ = now_ms;
+  }
+  reason_ = reason;
+}
+
+void Waiter::Clear() {
+  const std::scoped_lock lock(mutex_);
+  if (!reason_.empty()) Log(LogLevel::kInfo, "no longer waiting");
+  reason_.clear();
+}
+
+std::string Waiter::reason() const {
+  const std::scoped_lock lock(mutex_);
+  return reason_;
+}
+
+}  // namespace tailrace

@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# tailrace_tests needs no service. tailrace_broker_tests needs the broker that
+# TAILRACE_TEST_BROKERS names, so the end-to-end suite runs it.
+function(add_test_binary name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(${name} ${sources})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # Test bodies gain nothing from optimisation, and compile in half the time without it.
+  target_compile_options(${name} PRIVATE -O0)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name}
+    PRIVATE tailrace Parquet::parquet_shared fmt::fmt nlohmann_json::nlohmann_json
+            GTest::gmock GTest::gtest_main rapidcheck)
+endfunction()
+
+add_test_binary(tailrace_tests unit)
