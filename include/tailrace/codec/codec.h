@@ -16,6 +16,10 @@
 
 namespace tailrace {
 
+/// What one call of a decoder may inflate its records to. Past it, `Decode` fails with a
+/// CapacityError, and the caller passes fewer records at a time. One record alone never does that.
+inline constexpr int64_t kMaxDecodedBytes = 256 << 20;
+
 /// Whether `Decode` may ask for other columns, or must make do with those it is given.
 enum class Growth : uint8_t { kAsk, kSettled };
 
