@@ -1,0 +1,1 @@
+"""The real services that the end-to-end tests and the benchmarks run against."""

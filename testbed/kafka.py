@@ -1,0 +1,226 @@
+"""Writing to and reading from a broker with a client that is not Tailrace's."""
+
+import contextlib
+import json
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.cimpl import NewTopic
+
+from testbed.waiting import wait_until
+
+TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Record:
+    """To produce, `value` and `key` may be bytes, text, None, or anything else as JSON."""
+
+    value: Any
+    key: Any = None
+    headers: Sequence[tuple[str, str | bytes | None]] = ()
+    timestamp: int | None = None  # Milliseconds.
+    partition: int | None = None
+    offset: int | None = None  # Of a record that was read.
+
+    def json(self) -> Any:
+        return json.loads(self.value)
+
+
+def unique_name(prefix: str = "t") -> str:
+    """Returns a name for a topic, group or pipeline that is also a plain SQL identifier."""
+    return f"{prefix}_{uuid.uuid4().hex[:10]}"
+
+
+def _encode(value: object) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    return (value if isinstance(value, str) else json.dumps(value)).encode()
+
+
+class Writer:
+    """A producer whose `produce` returns once the broker has every record."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.producer = Producer(
+            {
+                "enable.idempotence": True,
+                "partitioner": "murmur2_random",
+                "message.max.bytes": 100 << 20,
+                "batch.size": 512 << 10,
+                **config,
+            }
+        )
+
+    def produce(self, topic: str, records: Iterable[object], partition: int | None = None) -> None:
+        """Takes Records or bare values. `partition` is for those that name none."""
+        errors: list[KafkaError] = []
+
+        def delivered(error: KafkaError | None, _: Message) -> None:
+            if error:
+                errors.append(error)
+
+        for count, item in enumerate(records, 1):
+            record = item if isinstance(item, Record) else Record(item)
+            target = partition if record.partition is None else record.partition
+            self.producer.produce(
+                topic,
+                _encode(record.value),
+                _encode(record.key),
+                partition=-1 if target is None else target,
+                timestamp=record.timestamp or 0,
+                headers=list(record.headers),
+                on_delivery=delivered,
+            )
+            if count % 50_000 == 0:
+                self._flush()
+        self._flush()
+        if errors:
+            raise KafkaException(errors[0])
+
+    def _flush(self) -> None:
+        if unsent := self.producer.flush(TIMEOUT_S):
+            raise TimeoutError(f"{unsent} records were not acknowledged")
+
+
+class Kafka:
+    """A broker's topics and groups."""
+
+    unique_name = staticmethod(unique_name)
+
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.args = ["--brokers", address]
+        self.client_config: dict[str, Any] = {"bootstrap.servers": address, "log_level": 2}
+        self.admin = AdminClient(self.client_config)
+
+    def topics(self) -> set[str]:
+        return set(self.admin.list_topics(timeout=TIMEOUT_S).topics)
+
+    def partitions(self, topic: str) -> list[int]:
+        return sorted(self.admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic].partitions)
+
+    def create_topic(
+        self, name: str | None = None, partitions: int = 1, config: Mapping[str, str] | None = None
+    ) -> str:
+        """Returns the topic's name, a unique one by default, once every partition has a leader."""
+        topic = name or unique_name()
+        request = NewTopic(topic, partitions, 1, config=dict(config or {}))
+        self.admin.create_topics([request])[topic].result(TIMEOUT_S)
+
+        def ready() -> bool:
+            with contextlib.suppress(KafkaException):
+                return len(self.end_offsets(topic)) == partitions
+            return False
+
+        wait_until(ready, f"leaders of {topic}", interval=0.02)
+        return topic
+
+    def delete_topic(self, topic: str) -> None:
+        self.admin.delete_topics([topic])[topic].result(TIMEOUT_S)
+        wait_until(lambda: topic not in self.topics(), f"{topic} to go", interval=0.02)
+
+    def delete_records(self, topic: str, before: int, partition: int = 0) -> None:
+        """Removes the records below offset `before`, as retention would."""
+        for done in self.admin.delete_records([TopicPartition(topic, partition, before)]).values():
+            done.result(TIMEOUT_S)
+
+    def end_offsets(self, topic: str) -> dict[int, int]:
+        """Returns each partition's high watermark."""
+        wanted = {TopicPartition(topic, p): OffsetSpec.latest() for p in self.partitions(topic)}
+        answers = self.admin.list_offsets(wanted) if wanted else {}
+        return {at.partition: answer.result(TIMEOUT_S).offset for at, answer in answers.items()}
+
+    def group_offsets(self, group: str, topic: str) -> dict[int, int]:
+        """Returns the next offset of each partition that the group has committed."""
+        with self.consumer(group) as consumer:
+            wanted = [TopicPartition(topic, p) for p in self.partitions(topic)]
+            committed = consumer.committed(wanted, timeout=TIMEOUT_S)
+        return {at.partition: at.offset for at in committed if at.offset >= 0}
+
+    def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        """Commits for a group that has no members."""
+        with self.consumer(group) as consumer:
+            wanted = [TopicPartition(topic, p, offset) for p, offset in offsets.items()]
+            consumer.commit(offsets=wanted, asynchronous=False)
+
+    def produce(
+        self,
+        topic: str,
+        records: Iterable[object],
+        partition: int | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        """As `Writer.produce`, with librdkafka properties in `config`."""
+        Writer({**self.client_config, **(config or {})}).produce(topic, records, partition)
+
+    @contextlib.contextmanager
+    def transaction(self, *, commit: bool = True) -> Iterator[Writer]:
+        """Holds a transaction open for the block, then commits or aborts it."""
+        writer = Writer({**self.client_config, "transactional.id": unique_name("txn")})
+        writer.producer.init_transactions(TIMEOUT_S)
+        writer.producer.begin_transaction()
+        yield writer
+        finish = writer.producer.commit_transaction if commit else writer.producer.abort_transaction
+        finish(TIMEOUT_S)
+
+    def consumer(self, group: str = "unused", config: Mapping[str, Any] | None = None) -> Consumer:
+        """Returns a reader of committed records that commits nothing by itself."""
+        return Consumer(
+            {
+                **self.client_config,
+                "group.id": group,
+                "enable.auto.commit": False,
+                "isolation.level": "read_committed",
+                "fetch.wait.max.ms": 10,
+                "fetch.queue.backoff.ms": 5,
+                **(config or {}),
+            }
+        )
+
+    def scan(self, topic: str, timeout: float = TIMEOUT_S) -> Iterator[Message]:
+        """Yields committed messages, up to the end or the first open transaction."""
+        unfinished = set(self.partitions(topic))
+        if not unfinished:
+            raise LookupError(f"there is no topic {topic}")
+        deadline = time.monotonic() + timeout
+        with self.consumer(config={"enable.partition.eof": True}) as consumer:
+            consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in unfinished])
+            while unfinished:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"partitions {unfinished} of {topic} did not end")
+                for message in consumer.consume(10_000, 0.02):
+                    if not (error := message.error()):
+                        yield message
+                    elif error.code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+                    else:
+                        raise KafkaException(error)
+
+    def read(self, topic: str) -> list[Record]:
+        """Returns what `scan` yields, by partition and offset, with keys and values as bytes."""
+        records = [
+            Record(
+                value=message.value(),
+                key=message.key(),
+                headers=list(message.headers() or ()),  # type: ignore[arg-type]
+                timestamp=message.timestamp()[1],
+                partition=message.partition(),
+                offset=message.offset(),
+            )
+            for message in self.scan(topic)
+        ]
+        return sorted(records, key=lambda record: (record.partition, record.offset))

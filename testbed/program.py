@@ -1,0 +1,139 @@
+"""Running a program as a user would, with nothing left running afterwards."""
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from testbed.waiting import wait_until
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build" / "release"
+
+
+class Process:
+    """A started program. Its output goes to files, so it never blocks and is readable meanwhile."""
+
+    def __init__(
+        self, command: list[str], logs: Path, cwd: Path, env: Mapping[str, str], stdin: bytes
+    ) -> None:
+        self._command = command
+        self._logs = logs
+        logs.mkdir(parents=True)
+        (logs / "stdin").write_bytes(stdin)
+        with (
+            (logs / "stdin").open("rb") as source,
+            (logs / "stdout").open("wb") as out,
+            (logs / "stderr").open("wb") as err,
+        ):
+            self._popen = subprocess.Popen(
+                command, stdin=source, stdout=out, stderr=err, cwd=cwd, env={**os.environ, **env}
+            )
+        self.pid = self._popen.pid
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        return (self._logs / "stdout").read_bytes()
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return (self._logs / "stderr").read_text(errors="replace")
+
+    @property
+    def returncode(self) -> int | None:
+        """None while the process runs; minus the signal's number if one ended it."""
+        return self._popen.poll()
+
+    def signal(self, number: int) -> None:
+        self._popen.send_signal(number)
+
+    def wait(self, exit_code: int | None = 0, timeout: float = 60) -> Self:
+        """Fails unless the process ends in time with `exit_code`; None accepts any."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._popen.wait(timeout)
+        if self.returncode is None:
+            raise TimeoutError(f"still running after {timeout} s: {self}")
+        if exit_code not in (None, self.returncode):
+            raise AssertionError(f"exit code {self.returncode}, not {exit_code}: {self}")
+        return self
+
+    def wait_for_output(self, text: str, timeout: float = 60) -> None:
+        """Fails unless `text` appears on standard output or standard error in time."""
+
+        def seen() -> bool:
+            ended = self.returncode is not None
+            found = text in self.stdout or text in self.stderr
+            if ended and not found:
+                raise AssertionError(f"ended without printing {text!r}: {self}")
+            return found
+
+        wait_until(seen, f"the output {text!r}", timeout=timeout)
+
+    def stop(self, exit_code: int | None = 0, timeout: float = 60) -> Self:
+        """Sends SIGTERM, then does as `wait`."""
+        self.signal(signal.SIGTERM)
+        return self.wait(exit_code, timeout)
+
+    def kill(self) -> None:
+        """Sends SIGKILL, which also ends a frozen process."""
+        self._popen.kill()
+        self._popen.wait()
+
+    def __repr__(self) -> str:
+        return (
+            f"{shlex.join(self._command)}\n--- stdout\n{self.stdout[-4000:]}"
+            f"\n--- stderr\n{self.stderr[-4000:]}"
+        )
+
+
+class Program:
+    """Starts `path` in `cwd`, with arguments passed through `str`. Leaving the context kills it."""
+
+    def __init__(self, path: Path, cwd: Path, logs: Path) -> None:
+        self.path = path
+        self.processes: list[Process] = []
+        self._cwd = cwd
+        self._logs = logs
+
+    def start(
+        self,
+        *args: object,
+        stdin: str | bytes = b"",
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> Process:
+        process = Process(
+            [str(self.path), *map(str, args)],
+            self._logs / str(len(self.processes)),
+            cwd or self._cwd,
+            env or {},
+            stdin.encode() if isinstance(stdin, str) else stdin,
+        )
+        self.processes.append(process)
+        return process
+
+    def run(
+        self,
+        *args: object,
+        exit_code: int | None = 0,
+        timeout: float = 60,
+        stdin: str | bytes = b"",
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> Process:
+        return self.start(*args, stdin=stdin, env=env, cwd=cwd).wait(exit_code, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            process.kill()

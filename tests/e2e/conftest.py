@@ -1,0 +1,70 @@
+"""Fixtures over `testbed`. Tests import `Record` and the like from there."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from testbed import waiting
+from testbed.broker import Broker
+from testbed.kafka import Kafka
+from testbed.lake import Lake
+from testbed.program import BUILD, Program
+
+# Arrow's S3 client would otherwise ask the network which cloud it is in.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The broker that all tests share, so use unique names and never stop it."""
+    if address := os.environ.get("TAILRACE_TEST_BROKERS"):
+        yield Kafka(address)
+    else:
+        with Broker(tmp_path_factory.mktemp("broker")) as broker:
+            yield Kafka(broker.address)
+
+
+@pytest.fixture
+def own_broker(tmp_path_factory):
+    """A running broker for one test to stop and start. `Kafka(own_broker.address)` talks to it."""
+    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake(tmp_path / "lake")
+
+
+@pytest.fixture
+def program(tmp_path, tmp_path_factory):
+    """Makes a `Program` of an executable's path. Its processes end with the test."""
+    with contextlib.ExitStack() as stack:
+
+        def make(path):
+            made = Program(path, cwd=tmp_path, logs=tmp_path_factory.mktemp("output"))
+            # pytest shows this beside a failure.
+            stack.callback(lambda: print(*made.processes[-8:], sep="\n\n"))
+            return stack.enter_context(made)
+
+        yield make
+
+
+@pytest.fixture
+def tailrace(program):
+    return program(BUILD / "tailrace")
+
+
+@pytest.fixture(scope="session")
+def wait_until():
+    return waiting.wait_until
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of public files that tests marked `corpus` read."""
+    if not (folder := os.environ.get("TAILRACE_TEST_DATA")):
+        pytest.fail("Set TAILRACE_TEST_DATA to the folder of public test files.")
+    return Path(folder).resolve()
