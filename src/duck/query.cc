@@ -15,6 +15,7 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "duck/evaluate.h"
 #include "duck/feed.h"
 #include "tailrace/base/status.h"
 
@@ -57,6 +58,15 @@ arrow::Result<std::vector<ResultColumn>> Describe(const std::string& sql, const 
                       ResultTypeOf(type.get())};
   }
   return columns;
+}
+
+arrow::Result<std::string> LogicalPlan(const std::string& sql, const Inputs& inputs) {
+  ARROW_ASSIGN_OR_RAISE(const Connection connection, Connection::Open());
+  Feed feed(connection, inputs);
+  const Feed::Serving serving(feed);
+  ARROW_ASSIGN_OR_RAISE(
+      auto rows, connection.Texts(fmt::format("SELECT json_serialize_plan({})", QuoteText(sql))));
+  return std::move(rows[0][0]);
 }
 
 class Query::Statement {

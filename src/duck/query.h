@@ -24,6 +24,9 @@ struct ResultColumn {
 arrow::Result<std::vector<ResultColumn>> Describe(const std::string& sql, const Inputs& inputs,
                                                   UserText user = {});
 
+/// The plan of `sql` before it is optimised, as `json_serialize_plan` writes it.
+arrow::Result<std::string> LogicalPlan(const std::string& sql, const Inputs& inputs);
+
 /// A statement that runs on one batch after another. Thread-safe: it is prepared once for each
 /// thread that runs it at the same time.
 class Query {

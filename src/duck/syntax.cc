@@ -1,0 +1,198 @@
+#include "duck/syntax.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "duck/evaluate.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace::duck {
+namespace {
+
+// CTEs that use each other twice double the query with each one.
+constexpr size_t kMaxExpandedNodes = 200'000;
+
+arrow::Result<std::string> Call(std::string_view function, std::string_view argument) {
+  ARROW_ASSIGN_OR_RAISE(const Connection connection, Connection::Open());
+  auto rows = connection.Texts(fmt::format("SELECT {}({})", function, QuoteText(argument)));
+  if (!rows.ok()) return ConfigFault(rows.status().message());
+  return std::move((*rows)[0][0]);
+}
+
+arrow::Result<Tree> ParseStatement(const std::string& sql, UserText user) {
+  if (sql.contains('\0') || !IsUtf8(sql)) {
+    return ConfigFault("SQL and column names must be UTF-8 without NUL characters");
+  }
+  ARROW_ASSIGN_OR_RAISE(const std::string text, Call("json_serialize_sql", sql));
+  Tree parsed = Tree::parse(text, nullptr, /*allow_exceptions=*/false);
+  // DuckDB writes such a number as Infinity, which is not JSON.
+  if (parsed.is_discarded()) return ConfigFault("a number in the query is too large for a double");
+  if (TextOf(parsed, "error_type") == "not implemented" &&
+      TextOf(parsed, "error_message").starts_with("Only SELECT")) {
+    return ConfigFault("expected one SELECT; PIVOT and other statements cannot stream");
+  }
+  if (parsed.value("error", false)) {
+    const size_t position =
+        Has(parsed, "position") ? std::stoull(parsed.value("position", "")) : std::string::npos;
+    return FaultAt(parsed.value("error_message", ""), user.text, position - user.offset);
+  }
+  if (const size_t count = parsed["statements"].size(); count != 1) {
+    return ConfigFault(fmt::format("expected one SELECT, but found {} statements", count));
+  }
+  return std::move(parsed["statements"][0]["node"]);
+}
+
+// DuckDB prints the constants 1e3 and 1. as if they had other types.
+void PinConstantType(Tree& constant) {
+  const Tree type = constant["value"]["type"];
+  Tree value = constant;
+  if (TextOf(type, "id") == "DOUBLE") {
+    value["value"]["type"]["id"] = "VARCHAR";
+    value["value"]["value"] = fmt::format("{}", constant["value"]["value"].get<double>());
+  } else if (TextOf(type, "id") != "DECIMAL" || type["type_info"].value("scale", 0) != 0) {
+    return;
+  }
+  value["alias"] = "";
+  constant.erase("value");
+  constant.update({{"class", "CAST"},
+                   {"type", "OPERATOR_CAST"},
+                   {"child", std::move(value)},
+                   {"cast_type", type},
+                   {"try_cast", false}});
+}
+
+// Leaves a tree without CTEs, that `Render` prints faithfully.
+class Normalizer {
+ public:
+  explicit Normalizer(UserText user) : user_(user) {}
+
+  arrow::Status Visit(Tree& tree) {
+    if (!tree.is_structured()) return arrow::Status::OK();
+    if (TextOf(tree, "class") == "CONSTANT") {
+      PinConstantType(tree);
+      return arrow::Status::OK();
+    }
+    if (TextOf(tree, "type") == "BASE_TABLE") return Expand(tree);
+    if (TextOf(tree, "type") == "RECURSIVE_CTE_NODE") {
+      return FaultIn(tree, "a recursive CTE cannot stream", user_);
+    }
+    const size_t outer_ctes = ctes_.size();
+    if (Has(tree, "cte_map")) {
+      for (Tree& cte : std::exchange(tree["cte_map"]["map"], Tree::array())) {
+        ARROW_RETURN_NOT_OK(Visit(cte["value"]["query"]));
+        ctes_.emplace_back(Lower(TextOf(cte, "key")), std::move(cte["value"]));
+      }
+    }
+    const Tree items = Has(tree, "select_list") ? tree["select_list"] : Tree::array();
+    for (Tree& child : tree) ARROW_RETURN_NOT_OK(Visit(child));
+    for (size_t index = 0; index < items.size(); ++index) {
+      ARROW_RETURN_NOT_OK(KeepName(tree["select_list"][index], items[index]));
+    }
+    ctes_.resize(outer_ctes);
+    return arrow::Status::OK();
+  }
+
+ private:
+  using Cte = std::pair<std::string, Tree>;
+
+  arrow::Status Expand(Tree& table) {
+    const auto scope = ctes_ | std::views::reverse;
+    const auto cte = std::ranges::find(scope, Lower(TextOf(table, "table_name")), &Cte::first);
+    if (cte == scope.end() || Has(table, "schema_name")) return arrow::Status::OK();
+
+    Walk(cte->second, [&](const Tree&) { return ++expanded_nodes_ <= kMaxExpandedNodes; });
+    if (expanded_nodes_ > kMaxExpandedNodes) {
+      return FaultIn(table, "the query is too large once each use of a CTE is written out", user_);
+    }
+    Tree& names = table["column_name_alias"];
+    const Tree& cte_names = cte->second["aliases"];
+    while (names.size() < cte_names.size()) names.push_back(cte_names[names.size()]);
+    ToSubquery(table, cte->second["query"]["node"]);
+    return arrow::Status::OK();
+  }
+
+  UserText user_;
+  std::vector<Cte> ctes_;
+  size_t expanded_nodes_ = 0;
+};
+
+}  // namespace
+
+arrow::Result<Tree> ParseQuery(const std::string& sql, UserText user) {
+  ARROW_ASSIGN_OR_RAISE(Tree query, ParseStatement(sql, user));
+  ARROW_RETURN_NOT_OK(Normalizer(user).Visit(query));
+  return query;
+}
+
+arrow::Result<std::string> Render(const Tree& query) {
+  Tree statements = {{"statements", Tree::array({Tree{{"node", query}}})}};
+  // DuckDB prints the qualifier of `name.*` without quotes.
+  Walk(statements, [](Tree& node) {
+    if (TextOf(node, "class") == "STAR" && Has(node, "relation_name")) {
+      node["relation_name"] = QuoteName(TextOf(node, "relation_name"));
+    }
+    return true;
+  });
+  return Call("json_deserialize_sql", statements.dump());
+}
+
+arrow::Status KeepName(Tree& item, const Tree& original) {
+  if (Has(original, "alias") || item == original) return arrow::Status::OK();
+  bool expands = false;
+  Walk(original, [&](const Tree& node) {
+    expands |= TextOf(node, "class") == "STAR";
+    return !node.contains("cte_map");
+  });
+  if (expands) return arrow::Status::OK();
+  if (TextOf(original, "class") == "COLUMN_REF") {
+    item["alias"] = original["column_names"].back();
+    return arrow::Status::OK();
+  }
+  constexpr std::string_view kSelect = "SELECT ";
+  ARROW_ASSIGN_OR_RAISE(Tree query, ParseStatement("SELECT 1", {}));
+  query["select_list"][0] = original;
+  ARROW_ASSIGN_OR_RAISE(const std::string sql, Render(query));
+  item["alias"] = sql.substr(kSelect.size());
+  return arrow::Status::OK();
+}
+
+void ToSubquery(Tree& table, Tree query) {
+  table = {{"type", "SUBQUERY"},
+           {"alias", table[Has(table, "alias") ? "alias" : "table_name"]},
+           {"sample", table["sample"]},
+           {"query_location", table["query_location"]},
+           {"subquery", {{"node", std::move(query)}}},
+           {"column_name_alias", table["column_name_alias"]}};
+}
+
+std::string_view TextOf(const Tree& tree, const char* key) {
+  const auto found = tree.find(key);
+  if (found == tree.end() || !found->is_string()) return "";
+  return found->get_ref<const std::string&>();
+}
+
+bool Has(const Tree& tree, const char* key) {
+  const auto found = tree.find(key);
+  return found != tree.end() && !found->empty() && *found != "";
+}
+
+arrow::Status FaultIn(const Tree& tree, std::string message, UserText user) {
+  size_t position = std::string::npos;
+  Walk(tree, [&](const Tree& node) {
+    const size_t own = node.value("query_location", std::string::npos);
+    position = std::min(position, own);
+    return own == std::string::npos;
+  });
+  return FaultAt(std::move(message), user.text, position - user.offset);
+}
+
+std::string TableFunctionName(const Tree& table) {
+  return Lower(TextOf(table["function"], "function_name"));
+}
+
+}  // namespace tailrace::duck
