@@ -65,13 +65,6 @@ bool IsWordByte(char letter) {
   return std::isalnum(byte) != 0 || letter == '_' || letter == '$' || byte >= 0x80;
 }
 
-std::string SqlName(const std::string& name) {
-  if (!name.empty() && std::ranges::all_of(name, IsWordByte)) return name;
-  std::string quoted = "\"";
-  for (const char letter : name) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
-}
-
 class ColumnParser {
  public:
   explicit ColumnParser(std::string_view text) : rest_(text) {}
@@ -255,6 +248,13 @@ class ColumnParser {
 
 bool IsJson(const arrow::DataType& type) { return IsExtension(type, "arrow.json"); }
 bool IsUuid(const arrow::DataType& type) { return IsExtension(type, "arrow.uuid"); }
+
+std::string SqlName(const std::string& name) {
+  if (!name.empty() && std::ranges::all_of(name, IsWordByte)) return name;
+  std::string quoted = "\"";
+  for (const char letter : name) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
 
 std::string SqlTypeName(const arrow::DataType& type) {
   switch (type.id()) {

@@ -12,6 +12,9 @@ namespace tailrace {
 bool IsJson(const arrow::DataType& type);
 bool IsUuid(const arrow::DataType& type);
 
+/// A name as `ParseColumn` reads it: in double quotes unless it is one word.
+std::string SqlName(const std::string& name);
+
 /// A type as DuckDB spells it, in lower case: `bigint`, `struct(a varchar[])`. Arrow's own name for
 /// one that DuckDB lacks.
 std::string SqlTypeName(const arrow::DataType& type);
