@@ -20,3 +20,10 @@ file(GLOB broker_tests CONFIGURE_DEPENDS broker/*.cc)
 if(broker_tests)
   add_test_binary(tailrace_broker_tests broker)
 endif()
+
+# The tests build the examples from outside the tree. This target only shows them to clang-tidy.
+file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc)
+if(examples)
+  add_library(tailrace_examples OBJECT EXCLUDE_FROM_ALL ${examples})
+  target_link_libraries(tailrace_examples PRIVATE tailrace GTest::gtest)
+endif()
