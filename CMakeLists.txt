@@ -51,5 +51,6 @@ target_link_libraries(tailrace_cli
 
 option(TAILRACE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(TAILRACE_BUILD_TESTS)
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

@@ -7,14 +7,17 @@ export JAVA_HOME := $(TAILRACE_ENV)/lib/jvm
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
 SHARE := $(TAILRACE_ENV)/share/tailrace
 MAVEN := mvn --batch-mode --quiet
+PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
-.PHONY: env python-packages kafka-jars configure build build-all demo test test-corpus format lint
+.PHONY: env python-packages kafka-jars configure build build-all demo test test-corpus
+.PHONY: $(PEERS) bench format lint lint-python lint-cpp
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
 # Checksums, unlike times, agree between clones that share an environment.
-stamp = "$(TAILRACE_ENV)/.ready-$(firstword $(shell cat $(1) | cksum))"
-once = @test -e $(stamp) || { echo "Setting up $@" && $(strip $(2)) && touch $(stamp); }
+stamp = "$(TAILRACE_ENV)/.ready-$@"
+once = @sum=$$(cat $(1) | cksum); grep -qsx "$$sum" $(stamp) || \
+  { echo "Setting up $@" && rm -f $(stamp) && $(strip $(2)) && echo "$$sum" > $(stamp); }
 
 env:
 	$(if $(CONDA),,$(error Tailrace needs micromamba, mamba or conda on the PATH. Install one and run make again))
@@ -48,14 +51,36 @@ test: build-all python-packages kafka-jars
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)
 
-CXX_FILES = $(shell git ls-files '*.cc' '*.h')
+# A JVM peer is one Java file and the jars that its pom.xml names.
+peer-kafka_streams peer-flink: peer-%: env
+	$(call once,bench/peers/$*/pom.xml bench/peers/$*/*.java,rm -rf "$(SHARE)/$*" && \
+	  $(MAVEN) --file bench/peers/$* dependency:copy-dependencies -DoutputDirectory="$(SHARE)/$*" && \
+	  javac -proc:none -cp "$(SHARE)/$*/*" -d "$(SHARE)/$*" bench/peers/$*/*.java)
+
+peer-rust_loop: env
+	$(if $(shell command -v cargo),,$(error The Rust peer needs cargo 1.88 or later on the PATH))
+	$(call once,bench/peers/rust_loop/Cargo.toml bench/peers/rust_loop/src/*.rs,\
+	  cd bench/peers/rust_loop && cargo build --release --target-dir "$(SHARE)/rust_loop")
+
+bench: build python-packages kafka-jars $(PEERS)
+	cmake --build --preset release --target tailrace_bench_filter
+	python -m bench $(ARGS)
+
+CXX_FILES = $(shell find $(wildcard bench examples include src tests) -name '*.cc' -o -name '*.h')
 
 format: env
 	clang-format -i $(CXX_FILES)
 	ruff format .
 
-lint: configure
-	clang-format --dry-run --Werror $(CXX_FILES)
-	run-clang-tidy -quiet -p build/release
+lint: lint-python lint-cpp
+
+lint-python: python-packages
 	ruff format --check .
 	ruff check .
+	mypy
+
+# Configuring again brings new files into the compilation database.
+lint-cpp: env
+	clang-format --dry-run --Werror $(CXX_FILES)
+	cmake --preset release --log-level=WARNING
+	run-clang-tidy -quiet -hide-progress -p build/release

@@ -18,6 +18,7 @@ JAVA = Path(sys.prefix) / "bin" / "java"
 
 # A short-lived broker never earns back the optimising compiler's time.
 QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+FULL_SPEED = ("-Xmx1g", "-XX:+UseSerialGC")
 
 
 def free_ports(count: int) -> list[int]:
@@ -120,7 +121,7 @@ class Broker:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Broker(Path(sys.argv[1]), jvm_flags=("-Xmx1g", "-XX:+UseSerialGC")) as broker:
+    with Broker(Path(sys.argv[1]), jvm_flags=FULL_SPEED) as broker:
         print(f"export TAILRACE_TEST_BROKERS={broker.address}  # process {os.getpid()}", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
             signal.pause()

@@ -11,6 +11,7 @@ from typing import Any
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
+    IsolationLevel,
     KafkaError,
     KafkaException,
     Message,
@@ -138,11 +139,17 @@ class Kafka:
         for done in self.admin.delete_records([TopicPartition(topic, partition, before)]).values():
             done.result(TIMEOUT_S)
 
-    def end_offsets(self, topic: str) -> dict[int, int]:
-        """Returns each partition's high watermark."""
+    def end_offsets(
+        self, topic: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
+    ) -> dict[int, int]:
+        """Returns high watermarks, or with READ_COMMITTED the last stable offsets."""
         wanted = {TopicPartition(topic, p): OffsetSpec.latest() for p in self.partitions(topic)}
-        answers = self.admin.list_offsets(wanted) if wanted else {}
+        answers = self.admin.list_offsets(wanted, isolation_level=isolation) if wanted else {}
         return {at.partition: answer.result(TIMEOUT_S).offset for at, answer in answers.items()}
+
+    def is_settled(self, topic: str) -> bool:
+        """Whether no transaction is open. A commit returns a moment before its records show."""
+        return self.end_offsets(topic, IsolationLevel.READ_COMMITTED) == self.end_offsets(topic)
 
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Returns the next offset of each partition that the group has committed."""

@@ -1,0 +1,1 @@
+"""Tailrace against its peers on a real broker. See docs/benchmarks.md."""

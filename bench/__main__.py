@@ -1,0 +1,100 @@
+"""Runs Tailrace and its peers in turns, checks what each wrote, and prints what it cost."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.filter_job import filter_job
+from bench.job import Job
+from bench.lake_jobs import arrow_job, json_job
+from bench.latency import latencies_ms
+from bench.measure import Cost
+from bench.report import latency_table, throughput_table
+from bench.workloads import CLICKS, SPARSE, TINY, Input
+from testbed.broker import FULL_SPEED, Broker
+from testbed.kafka import Kafka
+from testbed.program import BUILD
+
+THROUGHPUT_JOBS = {
+    "clicks": (json_job, CLICKS),
+    "sparse": (json_job, SPARSE),
+    "tiny": (json_job, TINY),
+    "arrow": (arrow_job, CLICKS),
+    "filter": (filter_job, CLICKS),
+}
+
+
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def parse_args() -> argparse.Namespace:
+    jobs = [*THROUGHPUT_JOBS, "latency"]
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
+    add("--sides", nargs="+", default=[""], metavar="WORD", help="only sides with such a name")
+    add("--records", type=positive, help="per job; default: 8 million, or 2 million for sparse")
+    add("--rounds", type=positive, default=3, help="default: 3")
+    add("--seconds", type=positive, default=20, help="of each latency round; default: 20")
+    add("--seed", type=positive, default=1, help="default: 1")
+    add("--brokers", help="use this running broker, and leave the input topics there for next time")
+    return parser.parse_args()
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    # The system's temporary folder may be in memory, which would flatter every side.
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
+        yield Path(folder)
+
+
+def run_rounds(job: Job, words: list[str], rounds: int) -> dict[str, list[Cost]]:
+    sides = [side for side in job.sides if any(word.lower() in side.lower() for word in words)]
+    costs: dict[str, list[Cost]] = {side: [] for side in sides}
+    for number in range(rounds):
+        # No side always runs first.
+        for side in sides[::-1] if number % 2 else sides:
+            with scratch() as directory:
+                cost = job.sides[side](directory)
+            costs[side].append(cost)
+            rate = f"{1e9 / cost.records_per_cpu_s:,.0f} ns a record"
+            print(f"{job.name}, round {number + 1}, {side}: {rate}", file=sys.stderr)
+    return costs
+
+
+def main() -> None:
+    args = parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        if not args.brokers:
+            broker = Broker(stack.enter_context(scratch()), jvm_flags=FULL_SPEED)
+            args.brokers = stack.enter_context(broker).address
+        kafka = Kafka(args.brokers)
+
+        results = []
+        for name, (make_job, workload) in THROUGHPUT_JOBS.items():
+            if name in args.jobs:
+                source = Input(workload, args.records or workload.default_records, args.seed)
+                job = make_job(kafka, source)
+                results.append((job, run_rounds(job, args.sides, args.rounds)))
+        if results:
+            print(f"\n{throughput_table(results)}", flush=True)
+
+        if "latency" in args.jobs:
+            rounds = []
+            for _ in range(args.rounds):
+                with scratch() as directory:
+                    rounds.append(latencies_ms(kafka, args.seconds, args.seed, directory))
+            print(f"\n{latency_table(rounds)}")
+
+
+if __name__ == "__main__":
+    main()

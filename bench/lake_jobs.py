@@ -1,0 +1,87 @@
+"""A topic into a table."""
+
+import dataclasses
+import sys
+from collections.abc import Iterable
+from functools import cached_property, partial
+from pathlib import Path
+
+from bench.check import Digest, digest, expect
+from bench.job import TAILRACE, Job
+from bench.measure import Cost, whole_process
+from bench.topics import PARTITIONS, load_arrow, load_json
+from bench.workloads import Input
+from testbed.broker import SHARE
+from testbed.kafka import Kafka, unique_name
+from testbed.lake import Lake, connect_duckdb, quote
+
+
+def _with_size(cost: Cost, files: Iterable[Path]) -> Cost:
+    return dataclasses.replace(cost, file_mib=sum(file.stat().st_size for file in files) / 2**20)
+
+
+class _Sides:
+    def __init__(self, kafka: Kafka, source: Input) -> None:
+        self._kafka = kafka
+        self._source = source
+
+    @cached_property
+    def _truth(self) -> Digest:
+        with self._source.connect() as connection:
+            return digest(connection, "SELECT * EXCLUDE (i) FROM truth")
+
+    def _into_lake(self, command: list[object], topic: str, directory: Path) -> Cost:
+        cost = whole_process(command, directory, self._source.records)
+        lake = Lake(directory)
+        with lake.connect() as connection:
+            expect(digest(connection, f"FROM {topic}"), self._truth)
+        return _with_size(cost, lake.files())
+
+    def _peer_args(self, topic: str, output: Path) -> list[object]:
+        columns = [
+            f"{column.name}:{column.type}" + (":dictionary" if column.repetitive else "")
+            for column in self._source.workload.columns
+        ]
+        return [self._kafka.address, topic, PARTITIONS, self._source.records, output, *columns]
+
+    def tailrace(self, topic: str, encoding: str, directory: Path) -> Cost:
+        command: list[object] = [TAILRACE, "ingest", topic, *self._kafka.args, "--until-end"]
+        command += [*Lake(directory).args, "--format", encoding, "--name", unique_name("bench")]
+        return self._into_lake(command, topic, directory)
+
+    def duckdb_script(self, topic: str, directory: Path) -> Cost:
+        script = [sys.executable, "-m", "bench.peers.duckdb_script"]
+        return self._into_lake([*script, *self._peer_args(topic, directory)], topic, directory)
+
+    def rust_loop(self, topic: str, directory: Path) -> Cost:
+        file = directory / "rows.parquet"
+        command = [SHARE / "rust_loop" / "release" / "rust_loop", *self._peer_args(topic, file)]
+        cost = whole_process(command, directory, self._source.records)
+        with connect_duckdb() as connection:
+            expect(digest(connection, f"FROM read_parquet({quote(file)})"), self._truth)
+        return _with_size(cost, [file])
+
+
+def json_job(kafka: Kafka, source: Input) -> Job:
+    sides, topic = _Sides(kafka, source), load_json(kafka, source)
+    return Job(
+        source.workload.name,
+        source.records,
+        {
+            "Tailrace": partial(sides.tailrace, topic, "json"),
+            "DuckDB script": partial(sides.duckdb_script, topic),
+            "Rust loop": partial(sides.rust_loop, topic),
+        },
+    )
+
+
+def arrow_job(kafka: Kafka, source: Input) -> Job:
+    sides = _Sides(kafka, source)
+    return Job(
+        "arrow",
+        source.records,
+        {
+            "Tailrace, Arrow IPC": partial(sides.tailrace, load_arrow(kafka, source), "arrow"),
+            "Tailrace, JSON": partial(sides.tailrace, load_json(kafka, source), "json"),
+        },
+    )

@@ -1,0 +1,1 @@
+"""The programs that Tailrace is compared with."""

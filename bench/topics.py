@@ -1,0 +1,75 @@
+"""Puts an input on the broker, unless an earlier run has."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from bench.workloads import Input
+from testbed.kafka import Kafka, Writer
+
+PARTITIONS = 4
+ARROW_ROWS_PER_RECORD = 1000
+# How every producer in a throughput job batches. Java's has the same property names.
+BATCHING = {"compression.type": "lz4", "batch.size": "262144", "linger.ms": "100"}
+
+type Pair = tuple[bytes | None, bytes]
+
+
+def json_records(source: Input) -> Iterator[Pair]:
+    """Yields each record's key and value."""
+    workload = source.workload
+    with source.connect() as connection:
+        connection.execute(
+            f"SELECT encode({workload.key}::VARCHAR), encode({workload.json}) FROM truth"
+        )
+        while records := connection.fetchmany(10_000):
+            yield from records
+
+
+def _arrow_records(source: Input) -> Iterator[Pair]:
+    with source.connect() as connection:
+        rows = connection.execute("SELECT * EXCLUDE (i) FROM truth")
+        for batch in rows.to_arrow_reader(ARROW_ROWS_PER_RECORD):
+            value = pa.BufferOutputStream()
+            with pa.ipc.new_stream(value, batch.schema) as stream:
+                stream.write_batch(batch)
+            yield None, value.getvalue().to_pybytes()
+
+
+def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
+    def complete() -> bool:
+        return sum(kafka.end_offsets(topic).values()) == count
+
+    if topic in kafka.topics():
+        if complete():
+            return topic
+        kafka.delete_topic(topic)
+    print(f"Loading {topic}", file=sys.stderr)
+    kafka.create_topic(topic, PARTITIONS)
+    # Batches must fill however slowly this process makes records.
+    patient = {"linger.ms": 10_000, "queue.buffering.max.messages": 0}
+    producer = Writer({**kafka.client_config, **BATCHING, **patient}).producer
+    for number, (key, value) in enumerate(records):
+        producer.produce(topic, value, key)
+        if number % 10_000 == 0:
+            producer.poll(0)
+    producer.flush(600)
+    if not complete():
+        raise RuntimeError(f"the broker did not take every record of {topic}")
+    return topic
+
+
+def _name(source: Input, encoding: str) -> str:
+    return f"bench_{source.workload.name}_{encoding}_{source.records}_seed{source.seed}"
+
+
+def load_json(kafka: Kafka, source: Input) -> str:
+    """Returns the name of a topic with one JSON object per row."""
+    return _load(kafka, _name(source, "json"), source.records, json_records(source))
+
+
+def load_arrow(kafka: Kafka, source: Input) -> str:
+    """Returns the name of a topic with the same rows in Arrow IPC streams."""
+    count = -(-source.records // ARROW_ROWS_PER_RECORD)
+    return _load(kafka, _name(source, "arrow"), count, _arrow_records(source))

@@ -1,0 +1,116 @@
+"""Seeded inputs, each a pure function of the record's number, computed by DuckDB."""
+
+import math
+from dataclasses import dataclass
+
+import duckdb
+
+from testbed.lake import connect_duckdb
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    value: str  # SQL over the record's number, `i`.
+    repetitive: bool = False  # Worth a dictionary, for the peer that has to be told.
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    default_records: int
+    columns: tuple[Column, ...]
+    key: str  # SQL over `i` and the columns, as is `json`.
+    json: str
+
+
+@dataclass(frozen=True)
+class Input:
+    workload: Workload
+    records: int
+    seed: int
+
+    def connect(self) -> duckdb.DuckDBPyConnection:
+        """Returns a DuckDB whose view `truth` has `i` and the columns of every record."""
+        connection = connect_duckdb()
+        columns = ", ".join(f'({c.value})::{c.type} AS "{c.name}"' for c in self.workload.columns)
+        connection.execute(f"""
+            CREATE MACRO draw(i, salt, below) AS
+                (hash(i * 256 + salt + ({self.seed}::BIGINT << 44)) % below::UBIGINT)::BIGINT;
+            CREATE MACRO rfc3339(t) AS
+                strftime(make_timestamp(epoch_us(t)), '%Y-%m-%dT%H:%M:%S.%gZ');
+            CREATE VIEW truth AS SELECT i, {columns} FROM range({self.records}) numbers(i)""")
+        return connection
+
+
+def _one_of(salt: int, words: str) -> str:
+    return f"{words.split()}[1 + draw(i, {salt}, {len(words.split())})]"
+
+
+def _clicks() -> Workload:
+    uuid = (
+        "printf('%08x-%04x-4%03x-%04x-%012x', draw(i, 0, 4294967296), draw(i, 1, 65536),"
+        " draw(i, 2, 4096), 32768 + draw(i, 3, 16384), draw(i, 4, 281474976710656))"
+    )
+    countries = "US GB DE FR JP BR IN CA AU NZ ES IT NL SE MX KR"
+    columns = (
+        Column("event_id", "VARCHAR", uuid),
+        Column("ts", "TIMESTAMPTZ", "make_timestamptz(1767225600000000 + i // 10 * 1000)"),
+        Column("user_id", "BIGINT", "draw(i, 5, 100000)"),
+        Column("session", "BIGINT", "draw(i, 6, 1073741824)"),
+        Column("type", "VARCHAR", _one_of(7, "page_view click search add_to_cart purchase"), True),
+        Column("country", "VARCHAR", _one_of(8, countries), True),
+        Column("browser", "VARCHAR", _one_of(9, "chrome firefox safari edge opera samsung"), True),
+        Column("url", "VARCHAR", "'https://shop.example/products/p' || draw(i, 10, 5000)", True),
+        Column("amount", "DOUBLE", "draw(i, 11, 100000) / 100"),
+        Column("qty", "BIGINT", "1 + draw(i, 12, 9)"),
+        Column("mobile", "BOOLEAN", "draw(i, 13, 2)"),
+    )
+    members = (f"{c.name}: " + ("rfc3339(ts)" if c.name == "ts" else c.name) for c in columns)
+    return Workload("clicks", 8_000_000, columns, "user_id", f"to_json({{{', '.join(members)}}})")
+
+
+def _sparse() -> Workload:
+    fields, present = 200, 20
+    # A record starts at some field and steps by a stride that visits all of them. That gives it
+    # one of 16,000 orders, and tells a field's place in the record by the stride's inverse.
+    strides = [n for n in range(fields) if math.gcd(n, fields) == 1]
+    first = f"draw(i, 200, {fields})"
+    stride = f"{strides}[1 + draw(i, 201, {len(strides)})]"
+    inverse = f"{[pow(n, -1, fields) for n in strides]}[1 + draw(i, 201, {len(strides)})]"
+    kinds = [
+        ("BIGINT", "draw(i, {}, 1000000)"),
+        ("DOUBLE", "draw(i, {}, 100000) / 100"),
+        ("VARCHAR", "'v' || draw(i, {}, 1000)"),
+        ("BOOLEAN", "draw(i, {}, 2) = 1"),
+    ]
+
+    def column(field: int) -> Column:
+        sql_type, value = kinds[field % len(kinds)]
+        place = f"({field + fields} - {first}) * {inverse} % {fields}"
+        value = f"CASE WHEN {place} < {present} THEN {value.format(field)} END"
+        return Column(f"field_{field}", sql_type, value, sql_type == "VARCHAR")
+
+    cases = " ".join(
+        f"WHEN {kind} THEN to_json({value.format('field')})"
+        for kind, (_, value) in enumerate(kinds)
+    )
+    members = f"""list_transform(
+        list_transform(range({present}), lambda place: ({first} + place * {stride}) % {fields}),
+        lambda field: '"field_' || field || '":' || CASE field % {len(kinds)} {cases} END)"""
+    json = f"'{{' || array_to_string({members}, ',') || '}}'"
+    return Workload("sparse", 2_000_000, tuple(map(column, range(fields))), "i", json)
+
+
+def _tiny() -> Workload:
+    columns = (
+        Column("id", "BIGINT", "10000000 + i"),
+        Column("sensor", "VARCHAR", "'dev-' || (1000 + draw(i, 0, 1000))", True),
+        Column("value", "DOUBLE", "draw(i, 1, 100000) / 100"),
+    )
+    json = "to_json({id: id, sensor: sensor, value: value})"
+    return Workload("tiny", 8_000_000, columns, "sensor", json)
+
+
+CLICKS, SPARSE, TINY = _clicks(), _sparse(), _tiny()
