@@ -20,6 +20,7 @@ once = @sum=$$(cat $(1) | cksum); grep -qsx "$$sum" $(stamp) || \
   { echo "Setting up $@" && rm -f $(stamp) && $(strip $(2)) && echo "$$sum" > $(stamp); }
 
 env:
+	$(if $(word 2,$(TAILRACE_ENV)),$(error The compiler cannot run from "$(TAILRACE_ENV)". Set TAILRACE_ENV to an absolute path without spaces))
 	$(if $(CONDA),,$(error Tailrace needs micromamba, mamba or conda on the PATH. Install one and run make again))
 	$(call once,environment.yml,\
 	  $(CONDA) env create --yes --quiet --prefix "$(TAILRACE_ENV)" --file environment.yml)

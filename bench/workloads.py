@@ -62,7 +62,7 @@ def _clicks() -> Workload:
         Column("type", "VARCHAR", _one_of(7, "page_view click search add_to_cart purchase"), True),
         Column("country", "VARCHAR", _one_of(8, countries), True),
         Column("browser", "VARCHAR", _one_of(9, "chrome firefox safari edge opera samsung"), True),
-        Column("url", "VARCHAR", "'https://shop.example/products/p' || draw(i, 10, 5000)", True),
+        Column("url", "VARCHAR", "'https://shop.example/products/sku' || draw(i, 10, 5000)", True),
         Column("amount", "DOUBLE", "draw(i, 11, 100000) / 100"),
         Column("qty", "BIGINT", "1 + draw(i, 12, 9)"),
         Column("mobile", "BOOLEAN", "draw(i, 13, 2)"),
