@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
+#include <arrow/array/array_nested.h>
 #include <arrow/array/concatenate.h>
 #include <arrow/array/util.h>
 #include <arrow/c/bridge.h>
 #include <arrow/c/helpers.h>
+#include <arrow/compute/api_vector.h>
 #include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
@@ -29,6 +32,9 @@ constexpr c::Index kTypicalRows = 4096;
 // A type that holds the same values and that DuckDB reads.
 std::shared_ptr<arrow::DataType> ServedType(const std::shared_ptr<arrow::DataType>& type) {
   if (type->id() == arrow::Type::HALF_FLOAT) return arrow::float32();
+  if (type->id() == arrow::Type::RUN_END_ENCODED) return type->field(1)->type();
+  if (type->id() == arrow::Type::LIST_VIEW) return arrow::list(type->field(0));
+  if (type->id() == arrow::Type::LARGE_LIST_VIEW) return arrow::large_list(type->field(0));
   if (type->id() == arrow::Type::DECIMAL256) {
     const auto& decimal = static_cast<const arrow::DecimalType&>(*type);
     if (decimal.precision() <= arrow::Decimal128Type::kMaxPrecision) {
@@ -36,6 +42,36 @@ std::shared_ptr<arrow::DataType> ServedType(const std::shared_ptr<arrow::DataTyp
     }
   }
   return type;
+}
+
+arrow::Result<std::shared_ptr<arrow::Array>> ToServedType(
+    const std::shared_ptr<arrow::Array>& values, const std::shared_ptr<arrow::DataType>& type) {
+  arrow::MemoryPool* pool = arrow::default_memory_pool();
+  switch (values->type_id()) {
+    case arrow::Type::RUN_END_ENCODED: {
+      ARROW_ASSIGN_OR_RAISE(const arrow::Datum decoded, arrow::compute::RunEndDecode(values));
+      return decoded.make_array();
+    }
+    case arrow::Type::LIST_VIEW:
+      return arrow::ListArray::FromListView(arrow::ListViewArray(values->data()), pool);
+    case arrow::Type::LARGE_LIST_VIEW:
+      return arrow::LargeListArray::FromListView(arrow::LargeListViewArray(values->data()), pool);
+    default:
+      return arrow::compute::Cast(*values, type);
+  }
+}
+
+// DuckDB accepts these types and then gives wrong values.
+bool IsMisread(const arrow::DataType& type) {
+  if (type.id() == arrow::Type::INTERVAL_DAY_TIME || arrow::is_list_view(type.id())) return true;
+  if (type.id() == arrow::Type::DICTIONARY) {
+    return IsMisread(*static_cast<const arrow::DictionaryType&>(type).value_type());
+  }
+  if (arrow::is_union(type.id())) {
+    const auto& codes = static_cast<const arrow::UnionType&>(type).type_codes();
+    if (!std::ranges::equal(codes, std::views::iota(0, type.num_fields()))) return true;
+  }
+  return std::ranges::any_of(type.fields(), [](const auto& f) { return IsMisread(*f->type()); });
 }
 
 template <typename T>
@@ -107,6 +143,7 @@ const Feed::Column& Feed::ColumnOf(const std::shared_ptr<arrow::DataType>& type)
   Column& column = *columns_.emplace_back(std::make_unique<Column>(type, ServedType(type)));
   // The C API tells the type that it reads a field as only by converting some values.
   const auto convert_nothing = [&]() -> arrow::Result<ChunkHandle> {
+    if (IsMisread(*column.served_type)) return arrow::Status::NotImplemented(type->ToString());
     ArrowSchema exported;
     ARROW_RETURN_NOT_OK(
         arrow::ExportSchema(arrow::Schema({arrow::field("v", column.served_type)}), &exported));
@@ -128,14 +165,14 @@ const Feed::Column& Feed::ColumnOf(const std::shared_ptr<arrow::DataType>& type)
 
 arrow::Result<ChunkHandle> Feed::Convert(const Column& column,
                                          std::shared_ptr<arrow::Array> values) {
-  if (column.served_type != column.type) {
-    ARROW_ASSIGN_OR_RAISE(values, arrow::compute::Cast(*values, column.served_type));
-    lent_.push_back(values);
-  } else if (!values->data()->child_data.empty()) {
+  if (!values->data()->child_data.empty()) {
     // Offsets at several levels are where readers of Arrow go wrong. A copy has none.
     ARROW_ASSIGN_OR_RAISE(values, arrow::Concatenate({values}));
-    lent_.push_back(values);
   }
+  if (column.served_type != column.type) {
+    ARROW_ASSIGN_OR_RAISE(values, ToServedType(values, column.served_type));
+  }
+  lent_.push_back(values);
   ArrowArray exported;
   ARROW_RETURN_NOT_OK(arrow::ExportArray(*values, &exported));
   ArrowArray* child = &exported;

@@ -53,7 +53,7 @@ class Feed {
   /// The reader of each field of input 0.
   std::vector<const Column*> served_;
   const arrow::RecordBatch* batch_ = nullptr;
-  /// Copies that DuckDB may point into until the statement ends.
+  /// What DuckDB may point into until the statement ends.
   arrow::ArrayVector lent_;
 };
 
