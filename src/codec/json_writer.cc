@@ -4,11 +4,9 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <ranges>
 #include <utility>
 
 #include <arrow/array/data.h>
-#include <arrow/extension_type.h>
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
 #include <arrow/util/binary_view_util.h>
@@ -18,6 +16,7 @@
 #include <simdjson.h>
 
 #include "base/text.h"
+#include "codec/array_layout.h"
 #include "codec/scalar_text.h"
 #include "record/types.h"
 
@@ -106,16 +105,10 @@ bool WriteJson(std::string_view text, ByteBuffer& out) {
   return true;
 }
 
-const arrow::DataType* StorageOf(const arrow::DataType& type) {
-  return type.id() == Type::EXTENSION
-             ? StorageOf(*static_cast<const arrow::ExtensionType&>(type).storage_type())
-             : &type;
-}
-
 }  // namespace
 
 JsonWriter::JsonWriter(const arrow::ArrayData& data, const arrow::Field& field)
-    : data_(&data), type_(StorageOf(*data.type)), offset_(data.offset) {
+    : data_(&data), type_(&StorageType(*data.type)), offset_(data.offset) {
   if (data.MayHaveNulls()) validity_ = data.buffers[0]->data();
   if (data.buffers.size() > 1 && data.buffers[1]) values_ = data.buffers[1]->data();
   width_ = type_->byte_width();
@@ -185,8 +178,6 @@ JsonWriter::Kind JsonWriter::PlanText(const arrow::Field& field) {
 
 JsonWriter::Kind JsonWriter::PlanChildren(const arrow::DataType& type, const arrow::Field& field) {
   if (type.id() == Type::DICTIONARY) {
-    const auto& index_type = *static_cast<const arrow::DictionaryType&>(type).index_type();
-    unsigned_ = arrow::is_unsigned_integer(index_type.id());
     children_.emplace_back(*data_->dictionary, field);
     return Kind::kIndirect;
   }
@@ -257,20 +248,13 @@ std::string_view JsonWriter::Bytes(int64_t index) const {
 JsonWriter* JsonWriter::Resolve(int64_t& index) {
   if (!IsValid(index) || kind_ == Kind::kNull) return nullptr;
   if (kind_ != Kind::kIndirect) return this;
-  int child = 0;
-  if (type_->id() == Type::DICTIONARY) {
-    index = Integer(index);
-  } else if (type_->id() == Type::RUN_END_ENCODED) {
-    JsonWriter& ends = children_[child++];
-    const auto runs = std::views::iota(int64_t{0}, ends.data_->length);
-    index = *std::ranges::upper_bound(runs, offset_ + index, {},
-                                      [&](int64_t run) { return ends.Integer(run); });
-  } else {
-    child = static_cast<const arrow::UnionType*>(type_)->child_ids()[Value<uint8_t>(index)];
-    index =
-        type_->id() == Type::DENSE_UNION ? data_->GetValues<int32_t>(2)[index] : offset_ + index;
+  if (arrow::is_union(type_->id())) {
+    const UnionSlot slot = SlotOf(*data_, index);
+    index = slot.index;
+    return children_[slot.child].Resolve(index);
   }
-  return children_[child].Resolve(index);
+  index = SharedValueOf(*data_, index);
+  return children_.back().Resolve(index);
 }
 
 bool JsonWriter::IsNull(int64_t index) { return Resolve(index) == nullptr; }
@@ -448,20 +432,7 @@ const std::string* JsonWriter::WriteObject(int64_t index, ByteBuffer& out) {
 }
 
 const std::string* JsonWriter::WriteList(int64_t index, ByteBuffer& out) {
-  int64_t start = 0;
-  int64_t size = 0;
-  if (type_->id() == Type::FIXED_SIZE_LIST) {
-    size = static_cast<const arrow::FixedSizeListType*>(type_)->list_size();
-    start = (offset_ + index) * size;
-  } else if (type_->id() == Type::LARGE_LIST || type_->id() == Type::LARGE_LIST_VIEW) {
-    start = Value<int64_t>(index);
-    size = type_->id() == Type::LARGE_LIST ? Value<int64_t>(index + 1) - start
-                                           : data_->GetValues<int64_t>(2)[index];
-  } else {
-    start = Value<int32_t>(index);
-    size = type_->id() == Type::LIST_VIEW ? data_->GetValues<int32_t>(2)[index]
-                                          : Value<int32_t>(index + 1) - start;
-  }
+  const auto [start, size] = ItemsOf(*data_, index);
   const bool is_map = type_->id() == Type::MAP;
   JsonWriter& items = children_[0];
   out.Push(is_map ? '{' : '[');

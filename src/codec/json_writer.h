@@ -63,7 +63,7 @@ class JsonWriter {
   const uint8_t* validity_ = nullptr;
   const uint8_t* values_ = nullptr;
   int64_t offset_;
-  int width_ = 0;  // Of a value, or of a dictionary's index.
+  int width_ = 0;
   bool unsigned_ = false;
   bool zoned_ = false;
   int64_t ticks_per_second_ = 1;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+namespace tailrace {
+
+/// `type` without dictionaries, runs, views or 64-bit offsets, at any depth. Its nested fields are
+/// nullable, and the only extensions left are JSON and UUID.
+std::shared_ptr<arrow::DataType> PlainType(const std::shared_ptr<arrow::DataType>& type);
+
+/// The type that a column should become to hold values of the plain type `need`: wider numbers,
+/// more struct fields, or anything in place of null. The very same field if nothing would help, or
+/// if it is tagged as fixed.
+std::shared_ptr<arrow::Field> Widen(const std::shared_ptr<arrow::Field>& have,
+                                    const std::shared_ptr<arrow::DataType>& need);
+
+/// The same values in the plain type `type`. Fails if any would change or be lost.
+arrow::Result<std::shared_ptr<arrow::Array>> Conform(const std::shared_ptr<arrow::Array>& values,
+                                                     const std::shared_ptr<arrow::DataType>& type);
+
+}  // namespace tailrace
