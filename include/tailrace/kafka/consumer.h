@@ -37,7 +37,7 @@ struct Rebalance {
 
 struct Polled {
   std::vector<Fetched> batches;
-  /// Happened after `batches`.
+  /// If set, there are no batches. It is repeated until it is answered.
   std::optional<Rebalance> rebalance;
 };
 
@@ -58,7 +58,7 @@ class Consumer {
   virtual arrow::Status Rejoin() = 0;
 
   /// Waits up to `timeout_ms` for records, then returns all that have been fetched. Fetching stops
-  /// while a bounded number of bytes wait. Fails, for good, on an offset that is out of range.
+  /// while a bounded number of bytes wait. An offset out of range is an IndexError.
   virtual arrow::Result<Polled> Poll(int64_t timeout_ms) = 0;
   /// Keeps our place in the group without taking records.
   virtual arrow::Result<std::optional<Rebalance>> PollGroup() = 0;

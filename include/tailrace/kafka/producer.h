@@ -14,12 +14,16 @@ namespace tailrace {
 
 /// Writes records, choosing partitions as Java's producer does. One thread at a time may call it.
 ///
-/// A retryable failure asks for the same call again. After a stale one, call `Abort`.
+/// A retryable failure asks for the same call again. After any other, call `Abort`.
 class Producer {
  public:
   virtual ~Producer() = default;
 
   virtual bool transactional() const = 0;
+
+  /// Prepares for a topic with this `max.message.bytes`, and returns the most that the key, value
+  /// and encoded headers of one record may take. Stale if what is queued was batched too large.
+  virtual arrow::Result<int64_t> FitTopic(int64_t max_message_bytes) = 0;
 
   /// Queues `records` for the topic and partition that their origin names, and waits only while
   /// the queue is full. A transactional producer opens a transaction if none is open.

@@ -13,6 +13,9 @@ struct Position {
   int64_t next_offset = 0;
   /// Tells a topic from a later one of the same name. Empty where the broker has no ids.
   std::string topic_id;
+  /// A sink has given some record of this partition a key other than its own. From then on a
+  /// tombstone's key says nothing about what to delete there.
+  bool rekeyed = false;
 
   bool operator==(const Position&) const = default;
 };

@@ -1,0 +1,255 @@
+#include "tailrace/kafka/cluster.h"
+
+#include <cstdlib>
+#include <functional>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "kafka/client.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace {
+namespace kafka {
+namespace {
+
+constexpr int kTimeoutMs = 3000;
+
+/// Calls one of librdkafka's accessors that return an array and its length.
+template <typename Accessor, typename Result>
+auto ArrayOf(Accessor accessor, const Result* result) {
+  size_t count = 0;
+  auto* elements = accessor(result, &count);
+  return std::span(elements, count);
+}
+
+std::string IdText(const rd_kafka_Uuid_t* id) {
+  const bool unset =
+      rd_kafka_Uuid_most_significant_bits(id) == 0 && rd_kafka_Uuid_least_significant_bits(id) == 0;
+  return unset ? "" : rd_kafka_Uuid_base64str(id);
+}
+
+class RealCluster : public Cluster {
+ public:
+  explicit RealCluster(std::unique_ptr<Client> client) : client_(std::move(client)) {}
+
+  arrow::Result<std::vector<std::string>> ListTopics() override {
+    const rd_kafka_metadata_t* raw = nullptr;
+    const auto code = rd_kafka_metadata(handle(), /*all_topics=*/1, nullptr, &raw, kTimeoutMs);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed("list the topics", code);
+    const Owned<const rd_kafka_metadata_t, rd_kafka_metadata_destroy> metadata(raw);
+    std::vector<std::string> names;
+    for (const auto& topic : std::span(raw->topics, raw->topic_cnt))
+      names.emplace_back(topic.topic);
+    return names;
+  }
+
+  arrow::Result<std::map<std::string, TopicInfo>> DescribeTopics(
+      const std::vector<std::string>& topics) override {
+    std::map<std::string, TopicInfo> found;
+    if (topics.empty()) return found;
+    std::vector<const char*> names;
+    names.reserve(topics.size());
+    for (const std::string& topic : topics) names.push_back(topic.c_str());
+    const Owned<rd_kafka_TopicCollection_t, rd_kafka_TopicCollection_destroy> collection(
+        rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
+    ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up the topics", [&](auto* how, auto* to) {
+                            rd_kafka_DescribeTopics(handle(), collection.get(), how, to);
+                          }));
+    for (const auto* topic : ArrayOf(rd_kafka_DescribeTopics_result_topics, event.get())) {
+      const std::string name = rd_kafka_TopicDescription_name(topic);
+      const rd_kafka_error_t* error = rd_kafka_TopicDescription_error(topic);
+      if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) continue;
+      ARROW_RETURN_NOT_OK(client_->Check("describe topic " + Quoted(name), error));
+      found[name] = {
+          IdText(rd_kafka_TopicDescription_topic_id(topic)),
+          static_cast<int32_t>(ArrayOf(rd_kafka_TopicDescription_partitions, topic).size())};
+    }
+    return found;
+  }
+
+  arrow::Result<Offsets> OffsetsAt(const std::vector<TopicPartition>& partitions,
+                                   int64_t time_ms) override {
+    Offsets offsets;
+    if (partitions.empty()) return offsets;
+    // Asked first, so that a record that arrives between the two questions is not passed over.
+    if (time_ms >= 0) {
+      ARROW_ASSIGN_OR_RAISE(offsets, OffsetsAt(partitions, kLatestTime));
+    }
+    const PartitionList list = ToList(partitions, time_ms);
+    ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up offsets", [&](auto* how, auto* to) {
+                            const Error unused(rd_kafka_AdminOptions_set_isolation_level(
+                                how, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED));
+                            rd_kafka_ListOffsets(handle(), list.get(), how, to);
+                          }));
+    for (const auto* info : ArrayOf(rd_kafka_ListOffsets_result_infos, event.get())) {
+      const auto& element = *rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+      const TopicPartition partition{element.topic, element.partition};
+      if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+        return client_->Failed("look up an offset in " + partition.ToString(), element.err);
+      }
+      if (element.offset >= 0) offsets[partition] = element.offset;
+    }
+    if (offsets.size() < partitions.size()) {
+      return client_->Failed("look up offsets", RD_KAFKA_RESP_ERR_OFFSET_NOT_AVAILABLE);
+    }
+    return offsets;
+  }
+
+  arrow::Result<GroupOffsets> ReadGroup(const std::string& group,
+                                        const std::vector<TopicPartition>& partitions) override {
+    const std::string action = "read the offsets of group " + Quoted(group);
+    const PartitionList list = partitions.empty() ? nullptr : ToList(partitions);
+    const Owned<rd_kafka_ListConsumerGroupOffsets_t, rd_kafka_ListConsumerGroupOffsets_destroy>
+        request(rd_kafka_ListConsumerGroupOffsets_new(group.c_str(), list.get()));
+    ARROW_ASSIGN_OR_RAISE(
+        const Event event, Call(action, [&](auto* how, auto* to) {
+          const Error unused(rd_kafka_AdminOptions_set_require_stable_offsets(how, 1));
+          auto* requests = request.get();
+          rd_kafka_ListConsumerGroupOffsets(handle(), &requests, 1, how, to);
+        }));
+    return GroupResult(action,
+                       ArrayOf(rd_kafka_ListConsumerGroupOffsets_result_groups, event.get()));
+  }
+
+  arrow::Status WriteGroup(const std::string& group, const GroupOffsets& offsets) override {
+    if (offsets.empty()) return arrow::Status::OK();
+    const std::string action = "store the offsets of group " + Quoted(group);
+    const Owned<rd_kafka_AlterConsumerGroupOffsets_t, rd_kafka_AlterConsumerGroupOffsets_destroy>
+        request(rd_kafka_AlterConsumerGroupOffsets_new(group.c_str(), ToList(offsets).get()));
+    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
+                            auto* requests = request.get();
+                            rd_kafka_AlterConsumerGroupOffsets(handle(), &requests, 1, how, to);
+                          }));
+    return GroupResult(action,
+                       ArrayOf(rd_kafka_AlterConsumerGroupOffsets_result_groups, event.get()))
+        .status();
+  }
+
+  arrow::Result<int> CountMembers(const std::string& group) override {
+    const std::string action = "describe group " + Quoted(group);
+    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
+                            const char* name = group.c_str();
+                            rd_kafka_DescribeConsumerGroups(handle(), &name, 1, how, to);
+                          }));
+    int members = 0;
+    for (const auto* found : ArrayOf(rd_kafka_DescribeConsumerGroups_result_groups, event.get())) {
+      const rd_kafka_error_t* error = rd_kafka_ConsumerGroupDescription_error(found);
+      if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND) continue;
+      ARROW_RETURN_NOT_OK(client_->Check(action, error));
+      members += static_cast<int>(rd_kafka_ConsumerGroupDescription_member_count(found));
+    }
+    return members;
+  }
+
+  arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
+                            const std::map<std::string, std::string>& settings) override {
+    // Asking first lets a user who may not create topics make them beforehand.
+    ARROW_ASSIGN_OR_RAISE(const auto existing, DescribeTopics({topic}));
+    if (!existing.empty()) return arrow::Status::OK();
+    const std::string action = "create topic " + Quoted(topic);
+    const Owned<rd_kafka_NewTopic_t, rd_kafka_NewTopic_destroy> request(
+        rd_kafka_NewTopic_new(topic.c_str(), partitions, /*replication_factor=*/-1, nullptr, 0));
+    TAILRACE_CHECK(request != nullptr);
+    for (const auto& [name, value] : settings) {
+      rd_kafka_NewTopic_set_config(request.get(), name.c_str(), value.c_str());
+    }
+    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
+                            auto* requests = request.get();
+                            rd_kafka_CreateTopics(handle(), &requests, 1, how, to);
+                          }));
+    for (const auto* result : ArrayOf(rd_kafka_CreateTopics_result_topics, event.get())) {
+      const auto code = rd_kafka_topic_result_error(result);
+      if (code != RD_KAFKA_RESP_ERR_NO_ERROR && code != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
+        return client_->Failed(action, code, rd_kafka_topic_result_error_string(result));
+      }
+    }
+    return arrow::Status::OK();
+  }
+
+  arrow::Result<int64_t> MaxRecordBytes(const std::string& topic) override {
+    constexpr int64_t kKafkaDefault = 1'048'588;
+    const std::string action = "read the settings of topic " + Quoted(topic);
+    const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
+        rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic.c_str()));
+    const auto event = Call(action, [&](auto* how, auto* to) {
+      auto* requests = request.get();
+      rd_kafka_DescribeConfigs(handle(), &requests, 1, how, to);
+    });
+    if (FailureOf(event.status()) == Failure::kRetryable) return event.status();
+    if (!event.ok()) return kKafkaDefault;
+    for (const auto* found : ArrayOf(rd_kafka_DescribeConfigs_result_resources, event->get())) {
+      const auto code = rd_kafka_ConfigResource_error(found);
+      if (IsOutage(code)) return client_->Failed(action, code);
+      for (const auto* entry : ArrayOf(rd_kafka_ConfigResource_configs, found)) {
+        const char* value = rd_kafka_ConfigEntry_value(entry);
+        if (value != nullptr &&
+            std::string_view(rd_kafka_ConfigEntry_name(entry)) == "max.message.bytes") {
+          return std::strtoll(value, nullptr, 10);
+        }
+      }
+    }
+    return kKafkaDefault;
+  }
+
+ private:
+  rd_kafka_t* handle() const { return client_->handle(); }
+
+  arrow::Result<Event> Call(
+      std::string_view action,
+      const std::function<void(rd_kafka_AdminOptions_t*, rd_kafka_queue_t*)>& send) {
+    const Owned<rd_kafka_AdminOptions_t, rd_kafka_AdminOptions_destroy> options(
+        rd_kafka_AdminOptions_new(handle(), RD_KAFKA_ADMIN_OP_ANY));
+    rd_kafka_AdminOptions_set_request_timeout(options.get(), kTimeoutMs, nullptr, 0);
+    const Queue replies(rd_kafka_queue_new(handle()));
+    send(options.get(), replies.get());
+    Event event(rd_kafka_queue_poll(replies.get(), 2 * kTimeoutMs));
+    rd_kafka_poll(handle(), 0);  // Or its notices would pile up.
+    if (!event) return client_->Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT);
+    if (const auto code = rd_kafka_event_error(event.get())) {
+      return client_->Failed(action, code, rd_kafka_event_error_string(event.get()));
+    }
+    return event;
+  }
+
+  arrow::Result<GroupOffsets> GroupResult(std::string_view action,
+                                          std::span<const rd_kafka_group_result_t*> groups) {
+    GroupOffsets offsets;
+    for (const auto* group : groups) {
+      ARROW_RETURN_NOT_OK(client_->Check(action, rd_kafka_group_result_error(group)));
+      for (const auto& element : Elements(rd_kafka_group_result_partitions(group))) {
+        if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed(action, element.err);
+        if (element.offset < 0) continue;
+        GroupOffset& offset = offsets[{element.topic, element.partition}];
+        offset.next_offset = element.offset;
+        if (element.metadata != nullptr) {
+          offset.metadata.assign(static_cast<const char*>(element.metadata), element.metadata_size);
+        }
+      }
+    }
+    return offsets;
+  }
+
+  std::unique_ptr<Client> client_;
+};
+
+}  // namespace
+}  // namespace kafka
+
+arrow::Result<std::unique_ptr<Cluster>> MakeCluster(const ClientOptions& options) {
+  ARROW_ASSIGN_OR_RAISE(auto client, kafka::Client::Make(RD_KAFKA_PRODUCER, options,
+                                                         {{"allow.auto.create.topics", "false"}}));
+  return std::make_unique<kafka::RealCluster>(std::move(client));
+}
+
+std::vector<TopicPartition> PartitionsOf(const std::map<std::string, TopicInfo>& topics) {
+  std::vector<TopicPartition> partitions;
+  for (const auto& [topic, info] : topics) {
+    for (int32_t number = 0; number < info.partitions; ++number) {
+      partitions.emplace_back(topic, number);
+    }
+  }
+  return partitions;
+}
+
+}  // namespace tailrace
