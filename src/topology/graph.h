@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+#include "tailrace/topology/topology.h"
+
+namespace tailrace {
+
+/// The entry's role if it is a `Role`, else null.
+template <typename Role>
+const Role* RoleOf(const Topology::Entry& entry) {
+  return std::get_if<Role>(&entry.role);
+}
+
+/// For messages: `sink "totals"`.
+std::string Describe(const Topology::Entry& entry);
+
+/// For each entry, whether it is `index` or feeds it, directly or not.
+std::vector<bool> AncestorsOf(const Topology& topology, int index);
+
+/// The topics that the topology's sinks write.
+std::vector<std::string> SinkTopics(const Topology& topology);
+
+/// The schema that a merge of both has. A configuration fault unless names and types are equal.
+arrow::Result<std::shared_ptr<arrow::Schema>> MergedSchema(const arrow::Schema& first,
+                                                           const arrow::Schema& second);
+
+}  // namespace tailrace

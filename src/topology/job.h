@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <arrow/type_fwd.h>
+
+#include "tailrace/codec/codec.h"
+#include "tailrace/ops/operator.h"
+#include "tailrace/record/records.h"
+#include "tailrace/record/rejects.h"
+#include "tailrace/topology/tally.h"
+#include "topology/topic_writer.h"
+
+namespace tailrace {
+
+class SourceColumns;
+
+/// One batch of records on its way through a topology. One thread at a time works on it.
+struct Job {
+  /// A source that reads the batch's topic.
+  struct Feed {
+    int source;
+    SourceColumns* columns;                 ///< Null if nothing needs the records decoded.
+    std::shared_ptr<arrow::Schema> schema;  ///< As it was when the job was bound.
+    Decoded decoded;
+  };
+
+  /// Where something came out: the node, and the feed that reached it.
+  struct Exit {
+    int node;
+    const Feed* feed;
+  };
+
+  struct TableRows : Exit {
+    std::shared_ptr<arrow::RecordBatch> rows;
+    /// The same rows with their metadata. Null if they are the feed's, untouched.
+    std::shared_ptr<arrow::RecordBatch> traced;
+  };
+
+  struct TopicOutput : Exit, TopicRecords {};
+
+  struct NodeRejects : Exit {
+    Rejects rejects;
+  };
+
+  Records input;
+  Growth growth = Growth::kAsk;
+  std::vector<Feed> feeds;
+  /// By node; null for all but operators.
+  const std::vector<std::unique_ptr<Processor>>* processors = nullptr;
+
+  std::vector<TableRows> tables;
+  std::vector<TopicOutput> topics;
+  std::vector<NodeRejects> rejects;
+  Tally tally;
+
+  bool wants_columns() const {
+    for (const Feed& feed : feeds) {
+      if (feed.decoded.wants_columns) return true;
+    }
+    return false;
+  }
+};
+
+}  // namespace tailrace

@@ -1,0 +1,176 @@
+#include "topology/run_nodes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <arrow/record_batch.h>
+
+#include "tailrace/base/status.h"
+#include "tailrace/record/metadata.h"
+#include "topology/graph.h"
+#include "topology/table_feed.h"
+
+namespace tailrace {
+namespace {
+
+using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
+
+bool IsRowsFault(const arrow::Status& status) {
+  return FailureOf(status) == Failure::kOther && !status.IsOutOfMemory() && !status.IsCancelled();
+}
+
+/// Runs a processor, halving a batch that fails until the bad rows stand alone.
+arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
+                     BadRows& bad) {
+  std::string state;
+  if (processor.keeps_state()) {
+    ARROW_ASSIGN_OR_RAISE(state, processor.Snapshot());
+  }
+  arrow::RecordBatchVector results;
+  const arrow::Status status = Catching([&] { return processor.Process(batch, results); });
+  if (status.ok()) {
+    for (BatchPtr& result : results) {
+      if (!result) return ConfigFault("it forwarded a null batch");
+      if (const arrow::Status valid = result->Validate(); !valid.ok()) {
+        return ConfigFault("it forwarded an invalid batch: " + valid.message());
+      }
+      forward.push_back(std::move(result));
+    }
+    return status;
+  }
+  if (processor.keeps_state()) ARROW_RETURN_NOT_OK(processor.Restore(state));
+  const int64_t rows = batch->num_rows();
+  if (!IsRowsFault(status) || rows == 0) return status;
+  if (rows == 1) {
+    bad.AddRow(*batch, 0, Reason::kOperatorFailed, status.message());
+    return arrow::Status::OK();
+  }
+  ARROW_RETURN_NOT_OK(Bisect(processor, batch->Slice(0, rows / 2), forward, bad));
+  return Bisect(processor, batch->Slice(rows / 2), forward, bad);
+}
+
+arrow::Result<arrow::RecordBatchVector> Concatenate(arrow::RecordBatchVector batches) {
+  if (batches.size() < 2) return batches;
+  std::shared_ptr<arrow::Schema> schema = batches[0]->schema();
+  for (const BatchPtr& batch : batches) {
+    ARROW_ASSIGN_OR_RAISE(schema, MergedSchema(*schema, *batch->schema()));
+  }
+  for (BatchPtr& batch : batches) {
+    batch = arrow::RecordBatch::Make(schema, batch->num_rows(), batch->column_data());
+  }
+  ARROW_ASSIGN_OR_RAISE(BatchPtr merged, arrow::ConcatenateRecordBatches(batches));
+  return arrow::RecordBatchVector{std::move(merged)};
+}
+
+class NodeRunner {
+ public:
+  NodeRunner(const Topology& topology, Job& job)
+      : topology_(topology), job_(job), flows_(topology.entries().size()) {}
+
+  arrow::Status Run() {
+    for (const Job::Feed& feed : job_.feeds) {
+      flows_[feed.source].feed = &feed;
+      if (feed.decoded.faults.empty()) continue;
+      job_.rejects.push_back(
+          {{feed.source, &feed}, {entry(feed.source).name, job_.input, feed.decoded.faults}});
+    }
+    for (int node = 0; node < std::ssize(flows_); ++node) {
+      if (auto status = RunNode(node); !status.ok()) return At(Describe(entry(node)), status);
+    }
+    return arrow::Status::OK();
+  }
+
+ private:
+  struct Flow {
+    const Job::Feed* feed = nullptr;  ///< Null if the job does not reach the node.
+    arrow::RecordBatchVector batches;
+  };
+
+  const Topology::Entry& entry(int node) const { return topology_.entries()[node]; }
+
+  /// A source's batch gets its metadata only when a node asks for it here.
+  arrow::Result<arrow::RecordBatchVector> BatchesOf(int node) {
+    Flow& flow = flows_[node];
+    if (!flow.feed || flow.feed->source != node || !flow.batches.empty()) return flow.batches;
+    const Decoded& decoded = flow.feed->decoded;
+    if (decoded.rows->num_rows() == 0) return flow.batches;
+    std::vector<int> payload(flow.feed->schema->num_fields());  // Without the marks of absence.
+    std::ranges::iota(payload, 0);
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, decoded.rows->SelectColumns(payload));
+    ARROW_ASSIGN_OR_RAISE(flow.batches.emplace_back(),
+                          WithMetadata(*rows, job_.input, decoded.record_of_row));
+    return flow.batches;
+  }
+
+  arrow::Status RunNode(int node) {
+    const std::vector<int>& parents = entry(node).parents;
+    const auto reached =
+        std::ranges::find_if(parents, [&](int parent) { return flows_[parent].feed != nullptr; });
+    if (reached == parents.end()) return arrow::Status::OK();
+    const Job::Exit exit{node, flows_[*reached].feed};
+    flows_[node].feed = exit.feed;
+
+    if (const auto* sink = RoleOf<PassThroughSink>(entry(node))) {
+      job_.topics.push_back({exit, {Records({sink->topic, kAnyPartition}, job_.input.columns())}});
+      return arrow::Status::OK();
+    }
+    const auto* table = RoleOf<TableSink>(entry(node));
+    if (table && *reached == exit.feed->source) return StoreDecoded(*table, exit);
+
+    arrow::RecordBatchVector input;
+    for (const int parent : parents) {
+      ARROW_ASSIGN_OR_RAISE(const auto batches, BatchesOf(parent));
+      input.append_range(batches);
+    }
+    BadRows bad(job_.input);
+    if (table) {
+      for (const BatchPtr& batch : input) ARROW_RETURN_NOT_OK(Store(*table, exit, batch, batch));
+    } else if (const auto* sink = RoleOf<TopicSink>(entry(node))) {
+      ARROW_ASSIGN_OR_RAISE(TopicRecords records, EncodeForTopic(*sink, job_.input, input, bad));
+      job_.topics.push_back({exit, std::move(records)});
+    } else if (RoleOf<Merge>(entry(node))) {
+      ARROW_ASSIGN_OR_RAISE(flows_[node].batches, Concatenate(std::move(input)));
+    } else {
+      for (const BatchPtr& batch : input) {
+        ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad));
+      }
+    }
+    AddRejects(topology_, exit, bad, job_);
+    return arrow::Status::OK();
+  }
+
+  arrow::Status StoreDecoded(const TableSink& sink, const Job::Exit& exit) {
+    const Decoded& decoded = exit.feed->decoded;
+    BatchPtr rows = decoded.rows;
+    if (sink.metadata && rows->num_rows() > 0) {
+      ARROW_ASSIGN_OR_RAISE(rows, WithMetadata(*rows, job_.input, decoded.record_of_row));
+    }
+    return Store(sink, exit, rows, nullptr);
+  }
+
+  arrow::Status Store(const TableSink& sink, const Job::Exit& exit, const BatchPtr& batch,
+                      const BatchPtr& traced) {
+    if (batch->num_rows() == 0) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, RowsForTable(sink, batch));
+    job_.tables.push_back({exit, std::move(rows), traced});
+    return arrow::Status::OK();
+  }
+
+  const Topology& topology_;
+  Job& job_;
+  std::vector<Flow> flows_;
+};
+
+}  // namespace
+
+arrow::Status RunNodes(const Topology& topology, Job& job) {
+  return NodeRunner(topology, job).Run();
+}
+
+void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job) {
+  for (Rejects& rejects : bad.Finish(topology.entries()[exit.node].name)) {
+    job.rejects.push_back({exit, std::move(rejects)});
+  }
+}
+
+}  // namespace tailrace

@@ -1,0 +1,29 @@
+#include "tailrace/topology/tally.h"
+
+namespace tailrace {
+namespace {
+
+void Add(const std::map<std::string, int64_t>& from, std::map<std::string, int64_t>& to) {
+  constexpr size_t kMaxNames = 1000;
+  for (const auto& [name, count] : from) {
+    to[to.size() < kMaxNames || to.contains(name) ? name : ""] += count;
+  }
+}
+
+}  // namespace
+
+Tally& Tally::operator+=(const Tally& other) {
+  batches += other.batches;
+  records_in += other.records_in;
+  rows_out += other.rows_out;
+  rejected += other.rejected;
+  dead_letters += other.dead_letters;
+  tombstones += other.tombstones;
+  processing_ns += other.processing_ns;
+  Add(other.rejected_by_reason, rejected_by_reason);
+  Add(other.ignored_fields, ignored_fields);
+  Add(other.nulled_values, nulled_values);
+  return *this;
+}
+
+}  // namespace tailrace

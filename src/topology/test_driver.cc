@@ -1,0 +1,235 @@
+#include "tailrace/topology/test_driver.h"
+
+#include <deque>
+#include <utility>
+
+#include <arrow/compute/cast.h>
+#include <arrow/record_batch.h>
+#include <arrow/table.h>
+
+#include "base/text.h"
+#include "record/types.h"
+#include "tailrace/base/status.h"
+#include "topology/execution.h"
+
+namespace tailrace {
+namespace {
+
+TestRecord Own(const RecordView& record) {
+  const auto copy = [](std::string_view bytes) { return std::string(bytes); };
+  return {record.key.transform(copy), record.value.transform(copy), record.timestamp_ms,
+          std::string(record.headers)};
+}
+
+/// Takes every proposal as it comes.
+class MemoryTable : public Sink {
+ public:
+  arrow::Result<std::shared_ptr<arrow::Schema>> Adopt(const arrow::Schema& proposed) override {
+    arrow::FieldVector fields = schema_->fields();
+    for (const auto& field : proposed.fields()) {
+      const int index = schema_->GetFieldIndex(field->name());
+      (index < 0 ? fields.emplace_back() : fields[index]) = field;
+    }
+    return schema_ = arrow::schema(std::move(fields));
+  }
+
+  arrow::Result<Faults> Write(const std::shared_ptr<arrow::RecordBatch>& rows) override {
+    ARROW_RETURN_NOT_OK(Adopt(*rows->schema()));
+    if (rows->num_rows() > 0) batches_.push_back(rows);
+    return Faults();
+  }
+
+  arrow::Result<bool> HasRows() override { return committed_ > 0; }
+
+  void Settle(bool commit) {
+    if (commit) committed_ = batches_.size();
+    batches_.resize(committed_);
+  }
+
+  arrow::Result<std::shared_ptr<arrow::Table>> Read() const {
+    EnsureKernels();
+    std::vector<std::shared_ptr<arrow::Table>> parts;
+    ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), arrow::Table::MakeEmpty(schema_));
+    for (const auto& batch : batches_) {
+      ARROW_ASSIGN_OR_RAISE(const auto part, arrow::Table::FromRecordBatches({batch}));
+      // Growth only widens, so no value changes.
+      ARROW_ASSIGN_OR_RAISE(
+          parts.emplace_back(),
+          arrow::PromoteTableToSchema(part, schema_, arrow::compute::CastOptions::Unsafe()));
+    }
+    return arrow::ConcatenateTables(parts);
+  }
+
+ private:
+  std::shared_ptr<arrow::Schema> schema_ = arrow::schema(arrow::FieldVector());
+  arrow::RecordBatchVector batches_;
+  size_t committed_ = 0;
+};
+
+class MemoryOutputs : public Outputs {
+ public:
+  arrow::Result<Sink*> Table(const std::string& name) override { return &tables[name]; }
+
+  arrow::Result<Faults> Send(const Records& records) override {
+    sent_.push_back(records);
+    return Faults();
+  }
+
+  arrow::Status Reject(const Rejects& found) override {
+    rejected_.push_back(found);
+    return arrow::Status::OK();
+  }
+
+  /// Commits or drops what was added since the last call.
+  void Settle(bool commit) {
+    for (auto& [name, table] : tables) table.Settle(commit);
+    const auto sent = std::exchange(sent_, {});
+    const auto rejected = std::exchange(rejected_, {});
+    if (!commit) return;
+    for (const Records& records : sent) {
+      for (int64_t index = 0; index < records.size(); ++index) {
+        topics[records.origin().topic].push_back(Own(records[index]));
+      }
+    }
+    for (const Rejects& found : rejected) {
+      for (const auto& fault : found.faults) {
+        const RecordView record = found.input[fault.index];
+        rejects.emplace_back(found.node, found.input.origin(), record.offset, Own(record),
+                             fault.reason, found.faults.detail(fault));
+      }
+    }
+  }
+
+  std::map<std::string, MemoryTable> tables;
+  std::map<std::string, std::deque<TestRecord>> topics;
+  std::vector<TestReject> rejects;
+
+ private:
+  std::vector<Records> sent_;
+  std::vector<Rejects> rejected_;
+};
+
+}  // namespace
+
+struct TestDriver::State {
+  arrow::Status Run(const Records& records, Position& position) {
+    Job job{.input = records};
+    ARROW_RETURN_NOT_OK(execution->Bind(job));
+    ARROW_RETURN_NOT_OK(execution->Decode(job));
+    if (job.wants_columns()) {
+      Job* const jobs[] = {&job};
+      ARROW_RETURN_NOT_OK(execution->Evolve(jobs, arrow::Status::OK));
+      ARROW_RETURN_NOT_OK(execution->Bind(job));
+      ARROW_RETURN_NOT_OK(execution->Decode(job));
+    }
+    ARROW_RETURN_NOT_OK(execution->Process(job));
+    return execution->Deliver(job, position);
+  }
+
+  MemoryOutputs outputs;
+  Waiter waiter;
+  std::unique_ptr<Execution> execution;
+  Positions positions;
+  arrow::Status next_failure;
+};
+
+TestDriver::TestDriver(std::unique_ptr<State> state) : state_(std::move(state)) {}
+TestDriver::~TestDriver() = default;
+
+arrow::Result<std::unique_ptr<TestDriver>> TestDriver::Make(const Topology& topology,
+                                                            BadRecordPolicy on_bad_record) {
+  auto state = std::make_unique<State>();
+  ARROW_ASSIGN_OR_RAISE(state->execution,
+                        Execution::Make(topology, state->outputs, state->waiter,
+                                        {on_bad_record, /*max_bad_in_a_row=*/0, /*logs=*/false}));
+  return std::unique_ptr<TestDriver>(new TestDriver(std::move(state)));
+}
+
+arrow::Status TestDriver::Pipe(const TopicPartition& origin,
+                               const std::vector<TestRecord>& records) {
+  RecordsBuilder builder;
+  int64_t offset = state_->positions[origin].next_offset;
+  for (const TestRecord& record : records) {
+    builder.Append({record.key, record.value, record.timestamp_ms, offset++, record.headers});
+  }
+  return Pipe(builder.Finish(origin));
+}
+
+arrow::Status TestDriver::Pipe(const Records& records) {
+  const int32_t partition = records.origin().partition;
+  ARROW_ASSIGN_OR_RAISE(const auto before, Snapshot(partition));
+  Position position = state_->positions[records.origin()];
+  const arrow::Status status =
+      state_->Run(records, position) & std::exchange(state_->next_failure, {});
+  state_->outputs.Settle(status.ok());
+  if (!status.ok()) return status & Restore(partition, before);
+  if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
+  state_->positions[records.origin()] = position;
+  return status;
+}
+
+void TestDriver::FailNext(arrow::Status failure) { state_->next_failure = std::move(failure); }
+
+int64_t TestDriver::Size(const std::string& topic) const {
+  return std::ssize(state_->outputs.topics[topic]);
+}
+
+arrow::Result<TestRecord> TestDriver::Read(const std::string& topic) {
+  auto& waiting = state_->outputs.topics[topic];
+  if (waiting.empty()) return arrow::Status::IndexError("topic ", Quoted(topic), " has no record");
+  TestRecord record = std::move(waiting.front());
+  waiting.pop_front();
+  return record;
+}
+
+std::vector<TestRecord> TestDriver::Drain(const std::string& topic) {
+  const auto waiting = std::exchange(state_->outputs.topics[topic], {});
+  return {waiting.begin(), waiting.end()};
+}
+
+arrow::Result<std::shared_ptr<arrow::Table>> TestDriver::Table(const std::string& name) const {
+  const auto found = state_->outputs.tables.find(name);
+  if (found == state_->outputs.tables.end()) {
+    return arrow::Status::KeyError("nothing has reached table ", Quoted(name));
+  }
+  return found->second.Read();
+}
+
+std::vector<std::string> TestDriver::table_names() const {
+  std::vector<std::string> names;
+  names.reserve(state_->outputs.tables.size());
+  for (const auto& [name, table] : state_->outputs.tables) names.push_back(name);
+  return names;
+}
+
+std::vector<TestReject> TestDriver::DrainRejects() {
+  return std::exchange(state_->outputs.rejects, {});
+}
+
+arrow::Result<std::map<std::string, std::string>> TestDriver::Snapshot(int32_t partition) {
+  ARROW_ASSIGN_OR_RAISE(const auto* processors, state_->execution->ProcessorsOf(partition));
+  std::map<std::string, std::string> snapshot;
+  for (size_t node = 0; node < processors->size(); ++node) {
+    const auto& processor = (*processors)[node];
+    if (!processor || !processor->keeps_state()) continue;
+    ARROW_ASSIGN_OR_RAISE(snapshot[state_->execution->topology().entries()[node].name],
+                          Catching([&] { return processor->Snapshot(); }));
+  }
+  return snapshot;
+}
+
+arrow::Status TestDriver::Restore(int32_t partition,
+                                  const std::map<std::string, std::string>& snapshot) {
+  ARROW_ASSIGN_OR_RAISE(const auto* processors, state_->execution->ProcessorsOf(partition));
+  for (size_t node = 0; node < processors->size(); ++node) {
+    const auto& processor = (*processors)[node];
+    const auto state = snapshot.find(state_->execution->topology().entries()[node].name);
+    if (!processor || state == snapshot.end()) continue;
+    ARROW_RETURN_NOT_OK(Catching([&] { return processor->Restore(state->second); }));
+  }
+  return arrow::Status::OK();
+}
+
+void TestDriver::Release(int32_t partition) { state_->execution->Release(partition); }
+
+}  // namespace tailrace

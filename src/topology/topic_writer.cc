@@ -1,0 +1,231 @@
+#include "topology/topic_writer.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include <arrow/compute/api_vector.h>
+#include <arrow/datum.h>
+#include <arrow/record_batch.h>
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "record/types.h"
+#include "tailrace/base/status.h"
+#include "tailrace/record/metadata.h"
+
+namespace tailrace {
+namespace {
+
+using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
+
+arrow::Result<std::vector<int>> KeyIndexes(const TopicSink& sink, const arrow::Schema& schema) {
+  const std::vector<std::string> names = schema.field_names();
+  std::vector<int> indexes;
+  for (const std::string& key : sink.key) {
+    auto found = std::ranges::find(names, Lower(PayloadColumn(key)), Lower);
+    if (found == names.end()) found = std::ranges::find(names, key);
+    if (found == names.end()) {
+      return ConfigFault(fmt::format("key column {} is not among its columns.{}", Quoted(key),
+                                     DidYouMean(key, names)));
+    }
+    indexes.push_back(static_cast<int>(found - names.begin()));
+  }
+  return indexes;
+}
+
+arrow::Status CheckMetadataTypes(const arrow::Schema& schema) {
+  for (const auto& wanted : MetadataFields()) {
+    const auto field = schema.GetFieldByName(wanted->name());
+    if (field && !field->type()->Equals(*wanted->type())) {
+      return ConfigFault(fmt::format("column {} is {}. Make it {}", Quoted(field->name()),
+                                     SqlTypeName(*field->type()), SqlTypeName(*wanted->type())));
+    }
+  }
+  return arrow::Status::OK();
+}
+
+/// A batch's metadata columns, any of which may be missing or hold nulls.
+struct Envelopes {
+  explicit Envelopes(const arrow::RecordBatch& batch)
+      : keys(Column<arrow::BinaryArray>(batch, kKeyColumn)),
+        timestamps_ms(Column<arrow::Int64Array>(batch, kTimestampColumn)),
+        offsets(Column<arrow::Int64Array>(batch, kOffsetColumn)),
+        headers(Column<arrow::BinaryArray>(batch, kHeadersColumn)) {}
+
+  template <typename Array>
+  static std::shared_ptr<Array> Column(const arrow::RecordBatch& batch, std::string_view name) {
+    return std::static_pointer_cast<Array>(batch.GetColumnByName(std::string(name)));
+  }
+
+  RecordView operator[](int64_t row) const {
+    RecordView record;
+    if (keys) record.key = (*keys)[row];
+    if (timestamps_ms) record.timestamp_ms = (*timestamps_ms)[row].value_or(kNoTimestamp);
+    if (offsets) record.offset = (*offsets)[row].value_or(kNoOffset);
+    if (headers) record.headers = (*headers)[row].value_or(kNoHeaders);
+    return record;
+  }
+
+  std::shared_ptr<arrow::BinaryArray> keys;
+  std::shared_ptr<arrow::Int64Array> timestamps_ms;
+  std::shared_ptr<arrow::Int64Array> offsets;
+  std::shared_ptr<arrow::BinaryArray> headers;
+};
+
+class TopicWriter {
+ public:
+  TopicWriter(const TopicSink& sink, const Records& input, BadRows& bad)
+      : sink_(sink), input_(input), bad_(bad) {
+    if (input.columns().values->null_count() == 0) return;
+    for (int64_t index = 0; index < input.size(); ++index) {
+      if (!input[index].value) tombstones_.push_back(input[index]);
+    }
+  }
+
+  arrow::Status Add(BatchPtr batch) {
+    ARROW_RETURN_NOT_OK(CheckMetadataTypes(*batch->schema()));
+    std::shared_ptr<arrow::BinaryArray> keys;
+    if (!sink_.key.empty()) {
+      ARROW_ASSIGN_OR_RAISE(keys, EncodeKeys(batch));
+    }
+    Envelopes envelopes(*batch);
+    if (keys) {
+      NoteRekeying(envelopes, *keys);
+      envelopes.keys = keys;
+    }
+    const std::vector<int32_t> breaks = Breaks(envelopes, batch->num_rows());
+    ARROW_ASSIGN_OR_RAISE(Encoded encoded,
+                          Encode(*sink_.encoder, *batch,
+                                 {sink_.topic, WithPayloadNames(*WithoutMetadata(*batch)),
+                                  envelopes.headers, breaks}));
+    outputs_.reserve(outputs_.size() + encoded.row_of_value.size());
+    for (int64_t index = 0; index < encoded.values->length(); ++index) {
+      RecordView record = envelopes[encoded.row_of_value[index]];
+      record.value = (*encoded.values)[index];
+      if (record.headers == kNoHeaders || DecodeHeaders(record.headers, headers_)) [[likely]] {
+        outputs_.push_back(record);
+      } else {
+        record.headers = kNoHeaders;
+        bad_.AddOutput(record, Reason::kUnencodable, "__headers is not a list of headers");
+      }
+    }
+    // What the views point into.
+    kept_.insert(kept_.end(), {encoded.values, envelopes.keys, envelopes.headers});
+    return arrow::Status::OK();
+  }
+
+  TopicRecords Finish() {
+    // In input order, a key's last record is the same however the input was batched.
+    outputs_.append_range(tombstones_);
+    if (!std::ranges::is_sorted(outputs_, {}, &RecordView::offset)) {
+      std::ranges::stable_sort(outputs_, {}, &RecordView::offset);
+    }
+    RecordsBuilder builder;
+    builder.ReserveLike(input_);
+    for (const RecordView& record : outputs_) builder.Append(record);
+    return {builder.Finish({sink_.topic, kAnyPartition}), first_rekeyed_};
+  }
+
+ private:
+  arrow::Result<Encoded> Encode(const Encoder& encoder, const arrow::RecordBatch& batch,
+                                const Outgoing& outgoing) {
+    ARROW_ASSIGN_OR_RAISE(Encoded encoded, Catching([&] { return encoder.Encode(outgoing); }));
+    for (const auto& fault : encoded.faults) {
+      bad_.AddRow(batch, fault.index, fault.reason, encoded.faults.detail(fault));
+    }
+    return encoded;
+  }
+
+  /// Leaves in `batch` the rows that have a key.
+  arrow::Result<std::shared_ptr<arrow::BinaryArray>> EncodeKeys(BatchPtr& batch) {
+    ARROW_ASSIGN_OR_RAISE(const auto indexes, KeyIndexes(sink_, *batch->schema()));
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr columns, batch->SelectColumns(indexes));
+    ARROW_ASSIGN_OR_RAISE(const Encoded keys, Encode(*sink_.key_encoder, *batch,
+                                                     {sink_.topic, WithPayloadNames(*columns)}));
+    if (!keys.faults.empty()) {
+      EnsureKernels();
+      const auto rows = std::make_shared<arrow::Int32Array>(std::ssize(keys.row_of_value),
+                                                            arrow::Buffer::Wrap(keys.row_of_value));
+      ARROW_ASSIGN_OR_RAISE(const arrow::Datum taken, arrow::compute::Take(batch, rows));
+      batch = taken.record_batch();
+    }
+    return keys.values;
+  }
+
+  void NoteRekeying(const Envelopes& envelopes, const arrow::BinaryArray& keys) {
+    for (int64_t row = 0; row < keys.length(); ++row) {
+      const RecordView record = envelopes[row];
+      if (record.key != keys[row]) {
+        first_rekeyed_ = std::min(record.offset, first_rekeyed_.value_or(record.offset));
+      }
+    }
+  }
+
+  std::vector<int32_t> Breaks(const Envelopes& envelopes, int64_t rows) const {
+    std::vector<int32_t> breaks;
+    if (!sink_.encoder->packs_rows()) return breaks;
+    const auto next_tombstone = [&](const RecordView& record) {
+      return std::ranges::lower_bound(tombstones_, record.offset, {}, &RecordView::offset);
+    };
+    for (int32_t row = 1; row < rows; ++row) {
+      const RecordView last = envelopes[row - 1];
+      const RecordView next = envelopes[row];
+      if (last.key != next.key || last.timestamp_ms != next.timestamp_ms ||
+          last.headers != next.headers || next_tombstone(last) != next_tombstone(next)) {
+        breaks.push_back(row);
+      }
+    }
+    return breaks;
+  }
+
+  const TopicSink& sink_;
+  const Records& input_;
+  BadRows& bad_;
+  std::vector<RecordView> tombstones_;
+  std::vector<RecordView> outputs_;
+  arrow::ArrayVector kept_;
+  std::vector<Header> headers_;
+  std::optional<int64_t> first_rekeyed_;
+};
+
+}  // namespace
+
+arrow::Status CheckColumns(const TopicSink& sink, const std::shared_ptr<arrow::Schema>& schema) {
+  ARROW_RETURN_NOT_OK(CheckMetadataTypes(*schema));
+  ARROW_RETURN_NOT_OK(sink.encoder->Check(*WithoutMetadata(*schema)));
+  if (sink.key.empty()) return arrow::Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const auto indexes, KeyIndexes(sink, *schema));
+  arrow::FieldVector fields;
+  for (const int index : indexes) fields.push_back(schema->field(index));
+  return At("its key", sink.key_encoder->Check(arrow::Schema(fields)));
+}
+
+arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records& input,
+                                           const arrow::RecordBatchVector& batches, BadRows& bad) {
+  TopicWriter writer(sink, input, bad);
+  for (const BatchPtr& batch : batches) {
+    if (batch->num_rows() > 0) ARROW_RETURN_NOT_OK(writer.Add(batch));
+  }
+  return writer.Finish();
+}
+
+Records RejectTombstones(const Records& records, const Records& input, int64_t offset,
+                         BadRows& bad) {
+  if (input.columns().values->null_count() == 0) return records;
+  RecordsBuilder kept;
+  for (int64_t index = 0; index < records.size(); ++index) {
+    const RecordView record = records[index];
+    const auto origin = record.value ? std::nullopt : input.Find(record.offset);
+    if (origin && !input[*origin].value && record.offset >= offset) {
+      bad.AddRecord(*origin, Reason::kUnencodable,
+                    "a tombstone has only its old key, and this sink's key columns have differed "
+                    "from their record's key. Remove the sink's key to pass tombstones on");
+    } else {
+      kept.Append(record);
+    }
+  }
+  return kept.Finish(records.origin());
+}
+
+}  // namespace tailrace

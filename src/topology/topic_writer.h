@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+#include "tailrace/record/records.h"
+#include "tailrace/topology/topology.h"
+#include "topology/bad_rows.h"
+
+namespace tailrace {
+
+/// A configuration fault unless the sink can encode batches of `schema`.
+arrow::Status CheckColumns(const TopicSink& sink, const std::shared_ptr<arrow::Schema>& schema);
+
+struct TopicRecords {
+  /// In the order of the input records that they came from, with the input's tombstones in place.
+  Records records;
+  /// The first input offset whose record left under another key than it came with.
+  std::optional<int64_t> first_rekeyed;
+};
+
+/// Encodes what `input` became.
+arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records& input,
+                                           const arrow::RecordBatchVector& batches, BadRows& bad);
+
+/// Returns `records` without the tombstones that came from `input` at or after `offset`, which
+/// become bad rows: their keys would delete something else.
+Records RejectTombstones(const Records& records, const Records& input, int64_t offset,
+                         BadRows& bad);
+
+}  // namespace tailrace
