@@ -19,11 +19,15 @@ stamp = "$(TAILRACE_ENV)/.ready-$@"
 once = @sum=$$(cat $(1) | cksum); grep -qsx "$$sum" $(stamp) || \
   { echo "Setting up $@" && rm -f $(stamp) && $(strip $(2)) && echo "$$sum" > $(stamp); }
 
+# The three tools agree on a list of packages, but not on the file: conda 26 takes `nodefaults` in
+# it for a channel to download.
+PACKAGES = $(shell sed -n '/^dependencies:/,$$s/^  - //p' environment.yml)
+
 env:
 	$(if $(word 2,$(TAILRACE_ENV)),$(error The compiler cannot run from "$(TAILRACE_ENV)". Set TAILRACE_ENV to an absolute path without spaces))
 	$(if $(CONDA),,$(error Tailrace needs micromamba, mamba or conda on the PATH. Install one and run make again))
-	$(call once,environment.yml,\
-	  $(CONDA) env create --yes --quiet --prefix "$(TAILRACE_ENV)" --file environment.yml)
+	$(call once,environment.yml,$(CONDA) create --yes --quiet --prefix "$(TAILRACE_ENV)" \
+	  --override-channels --channel conda-forge $(PACKAGES))
 
 python-packages: env
 	$(call once,testbed/requirements.txt,\
