@@ -178,7 +178,8 @@ std::string_view TextOf(const Tree& tree, const char* key) {
 
 bool Has(const Tree& tree, const char* key) {
   const auto found = tree.find(key);
-  return found != tree.end() && !found->empty() && *found != "";
+  if (found == tree.end()) return false;
+  return found->is_string() ? !TextOf(tree, key).empty() : !found->empty();
 }
 
 arrow::Status FaultIn(const Tree& tree, std::string message, UserText user) {
