@@ -12,7 +12,7 @@ function(add_test_binary name folder)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${name}
     PRIVATE tailrace Parquet::parquet_shared fmt::fmt nlohmann_json::nlohmann_json
-            GTest::gmock GTest::gtest_main rapidcheck)
+            GTest::gmock GTest::gtest_main rapidcheck ${DUCKDB_LIBRARY})
 endfunction()
 
 add_test_binary(tailrace_tests unit)
