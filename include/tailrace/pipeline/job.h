@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include <arrow/status.h>
+
+#include "tailrace/pipeline/problems.h"
+#include "tailrace/pipeline/spec.h"
+#include "tailrace/runtime/runner.h"
+
+namespace tailrace {
+
+struct JobOptions {
+  /// For decoding, operators and encoding, over all stages. 0 takes every core.
+  int threads = 0;
+  /// Ends once every stage has committed all that its topics held at the start.
+  bool until_end = false;
+};
+
+struct JobMetrics {
+  /// A record that two stages read counts once.
+  Metrics total;
+  /// By stage name.
+  std::map<std::string, Metrics> stages;
+};
+
+/// Runs a pipeline's stages, each on a thread of its own.
+class Job {
+ public:
+  /// `problems` are those found so far, by `CheckSpec` at least. Touches nothing.
+  Job(PipelineSpec spec, Problems problems, JobOptions options);
+  ~Job();
+
+  /// Plans the pipeline, and fails with every fault if it has any, having changed nothing. Then
+  /// runs it, waiting out outages, until it ends, a stage fails, or `stop` is requested. Call once.
+  ///
+  /// A stop commits what has been read. If an outage prevents that for a few seconds, the stop
+  /// still succeeds, and the next run reads those records again.
+  arrow::Status Run(const std::stop_token& stop);
+
+  /// Any thread may call this, also after `Run`.
+  JobMetrics metrics() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tailrace

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+#include "tailrace/pipeline/problems.h"
+#include "tailrace/pipeline/spec.h"
+#include "tailrace/record/records.h"
+#include "tailrace/topology/topology.h"
+
+namespace tailrace {
+
+/// Returns some of a source's records, or none if its topics are empty.
+using Sampler = std::function<arrow::Result<std::vector<Records>>(const SourceSpec&)>;
+
+struct Plan {
+  /// Sources and views have their own names in it, and sinks are called `sink.NAME`.
+  Topology topology;
+  /// The payload columns of each source and view. Null where records will decide them.
+  std::map<std::string, std::shared_ptr<arrow::Schema>> columns;
+  /// The sources whose empty sample is the likely cause of a problem.
+  std::vector<std::string> starved_sources;
+};
+
+/// Builds the decoders, views and encoders, adding every fault to `problems`; the plan is of use
+/// only if there are none. A source with inferred columns that feeds a view or a topic is sampled,
+/// unless there are faults without that. Fails only if `sample` does.
+arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample,
+                                 Problems& problems);
+
+/// One consumer group and one committer.
+struct StageSpec {
+  /// "tables" or "topics".
+  std::string name;
+  bool to_lake = false;
+  bool exactly_once = true;
+  std::string group;
+  /// The table or topic for dead letters.
+  std::string rejects_to;
+  std::vector<SourceSpec> sources;
+  std::vector<SinkSpec> sinks;
+};
+
+/// The stage for the table sinks, then the one for the topic sinks; either may be missing.
+std::vector<StageSpec> StagesOf(const PipelineSpec& spec);
+
+/// The topics that the pipeline makes for its own use.
+std::vector<std::string> InternalTopics(const PipelineSpec& spec);
+
+/// Those, and its sinks' topics.
+std::vector<std::string> OwnTopics(const PipelineSpec& spec);
+
+}  // namespace tailrace

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <arrow/status.h>
+
+namespace tailrace {
+
+/// Names a setting or a section: {"source", "orders", "format"}.
+using KeyPath = std::vector<std::string>;
+
+/// Collects a pipeline's faults, so that all are reported at once, each with its line.
+class Problems {
+ public:
+  struct Problem {
+    KeyPath key;
+    int line = 0;  ///< 0 if there is none.
+    std::string message;
+  };
+
+  /// `file` is empty for a pipeline that came from no file.
+  explicit Problems(std::string file = "") : file_(std::move(file)) {}
+
+  /// Records where `key` was written. A key with no line takes that of its section.
+  void SetLine(KeyPath key, int line);
+
+  /// Only a key's first fault is kept, as later ones tend to follow from it.
+  void Add(const KeyPath& key, std::string message);
+  /// Adds `status` unless it is a success, which it returns.
+  bool Check(const KeyPath& key, const arrow::Status& status);
+  /// Always kept.
+  void AddAtLine(const KeyPath& key, int line, std::string message);
+
+  /// Whether `key`, or anything under it, is at fault.
+  bool Concern(const KeyPath& key) const;
+
+  bool empty() const { return problems_.empty(); }
+  const std::string& file() const { return file_; }
+  /// In the order of their lines.
+  const std::vector<Problem>& all() const { return problems_; }
+
+  /// Success, or a configuration fault with a line of text for each problem.
+  arrow::Status ToStatus() const;
+
+ private:
+  std::string file_;
+  std::map<KeyPath, int> lines_;
+  std::vector<Problem> problems_;
+};
+
+}  // namespace tailrace

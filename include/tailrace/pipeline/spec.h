@@ -1,0 +1,102 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <arrow/type_fwd.h>
+
+#include "tailrace/codec/json_decoder.h"
+#include "tailrace/kafka/client_options.h"
+#include "tailrace/lake/lake.h"
+#include "tailrace/pipeline/problems.h"
+#include "tailrace/record/rejects.h"
+#include "tailrace/topology/topology.h"
+
+namespace tailrace {
+
+// A pipeline as plain data. Members are named after the keys in docs/pipeline-file.md; those that
+// are optional or empty were not given.
+
+enum class Format : uint8_t { kJson, kArrow, kText, kBytes };
+enum class KeyFormat : uint8_t { kText, kJson };
+enum class Compression : uint8_t { kNone, kGzip };
+enum class Nested : uint8_t { kNative, kJson };
+enum class Delivery : uint8_t { kExactlyOnce, kAtLeastOnce };
+/// `BadRecordPolicy`, and what only a source can do.
+enum class OnBadRecord : uint8_t { kDeadLetter, kSkip, kFail, kRescue };
+
+/// In a pipeline's name, the first eight digits of its lake's id.
+inline constexpr std::string_view kLakePlaceholder = "{lake}";
+
+struct SourceSpec {
+  std::string name;
+  std::vector<std::string> topics;
+  std::string topic_pattern;
+  Format format = Format::kJson;
+  Compression compression = Compression::kNone;
+  std::vector<std::string> columns;
+  std::vector<std::string> column_types;
+  std::optional<int64_t> max_columns;
+  std::optional<Start> start;
+  std::optional<OnBadRecord> on_bad_record;
+  std::optional<OnMismatch> on_mismatch;
+  std::optional<OnUnknownField> on_unknown_field;
+  std::optional<arrow::TimeUnit::type> time_unit;
+
+  bool operator==(const SourceSpec&) const = default;
+};
+
+struct ViewSpec {
+  std::string name;
+  std::string sql;
+
+  bool operator==(const ViewSpec&) const = default;
+};
+
+struct SinkSpec {
+  std::string name;
+  /// A source or a view.
+  std::string from;
+
+  std::string table;
+  bool metadata = false;
+  std::optional<Nested> nested;
+
+  std::string topic;
+  std::optional<Format> format;
+  std::optional<Compression> compression;
+  std::vector<std::string> key;
+  std::optional<KeyFormat> key_format;
+  std::optional<Delivery> delivery;
+
+  bool operator==(const SinkSpec&) const = default;
+};
+
+struct PipelineSpec {
+  std::string name;
+  BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
+  std::optional<std::chrono::milliseconds> commit_every;
+  std::string rejects_to;
+  std::optional<int64_t> max_bad_in_a_row;
+  ClientOptions kafka;
+  std::optional<LakeOptions> lake;
+  std::vector<SourceSpec> sources;
+  std::vector<ViewSpec> views;
+  std::vector<SinkSpec> sinks;
+};
+
+/// Adds the faults that show without asking any service or looking into SQL.
+void CheckSpec(const PipelineSpec& spec, Problems& problems);
+
+/// Makes the lake's relative paths start from `folder`.
+LakeOptions WithAbsolutePaths(LakeOptions lake, const std::string& folder);
+
+/// `name` with the lake's id in place of `kLakePlaceholder`. Without a lake, `name` as it is.
+std::string ResolveName(std::string name, const Lake* lake);
+
+}  // namespace tailrace

@@ -1,0 +1,196 @@
+#include "tailrace/pipeline/job.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "pipeline/sample.h"
+#include "pipeline/stages.h"
+#include "pipeline/total_metrics.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+#include "tailrace/base/waiter.h"
+
+namespace tailrace {
+namespace {
+
+/// How long a stop waits for an outage to end.
+constexpr std::chrono::seconds kGrace{5};
+
+struct Stage {
+  StageSpec spec;
+  StageClients clients;
+  std::unique_ptr<Runner> runner;  // Null once the stage has ended.
+  Metrics last_metrics;
+};
+
+}  // namespace
+
+class Job::State {
+ public:
+  State(PipelineSpec spec, Problems problems, JobOptions options)
+      : spec_(std::move(spec)), problems_(std::move(problems)), options_(options) {}
+
+  arrow::Status Run(const std::stop_token& stop) {
+    const std::stop_callback forward(stop, [this] { stop_.request_stop(); });
+    arrow::Status status = Prepare();
+    if (status.ok()) status = RunStages();
+    if (status.IsCancelled() && stop.stop_requested()) {
+      Log(LogLevel::kWarning,
+          status.message() + ". Records that were not committed will be read again");
+      return arrow::Status::OK();
+    }
+    return status;
+  }
+
+  JobMetrics metrics() const {
+    const std::scoped_lock lock(mutex_);
+    JobMetrics metrics;
+    for (const Stage& stage : stages_) {
+      metrics.stages[stage.spec.name] = stage.runner ? stage.runner->metrics() : stage.last_metrics;
+    }
+    metrics.total = TotalMetrics(metrics.stages, stages_share_records_);
+    if (stages_.empty()) metrics.total.waiting_for = waiter_.reason();
+    return metrics;
+  }
+
+ private:
+  arrow::Status Prepare() {
+    if (problems_.empty()) {
+      ARROW_ASSIGN_OR_RAISE(cluster_, MakeCluster(spec_.kafka));
+    }
+    ARROW_ASSIGN_OR_RAISE(const Plan plan, waiter_.RetryFor([&] { return MakePlan(); }));
+    if (spec_.lake) {
+      ARROW_ASSIGN_OR_RAISE(lake_,
+                            waiter_.RetryFor([&] { return Lake::OpenOrCreate(*spec_.lake); }));
+      spec_.name = ResolveName(spec_.name, lake_.get());
+    }
+    pool_.emplace(options_.threads > 0 ? options_.threads : ThreadPool::DefaultThreads());
+    std::vector<Stage> stages;
+    for (StageSpec& spec : StagesOf(spec_)) {
+      Stage& stage = stages.emplace_back(std::move(spec));
+      ARROW_ASSIGN_OR_RAISE(stage.clients,
+                            ConnectStage(spec_, stage.spec, *cluster_, lake_, &*pool_));
+      ARROW_ASSIGN_OR_RAISE(
+          stage.runner,
+          Runner::Make(stage.spec.to_lake ? plan.topology.TableStage() : plan.topology.TopicStage(),
+                       *cluster_, *stage.clients.consumer, *stage.clients.committer,
+                       MakeRunnerOptions()));
+    }
+    const std::scoped_lock lock(mutex_);
+    stages_ = std::move(stages);
+    stages_share_records_ =
+        stages_.size() > 1 && std::ranges::any_of(stages_[0].spec.sources, [&](const auto& source) {
+          return std::ranges::contains(stages_[1].spec.sources, source);
+        });
+    return arrow::Status::OK();
+  }
+
+  arrow::Result<Plan> MakePlan() {
+    const Sampler sample = [&](const SourceSpec& source) -> arrow::Result<std::vector<Records>> {
+      // Sampling starts from the group's offsets, and the lake may be part of the group's name.
+      if (spec_.name.contains(kLakePlaceholder)) {
+        ARROW_ASSIGN_OR_RAISE(const auto lake, Lake::OpenIfExists(*spec_.lake));
+        spec_.name = ResolveName(spec_.name, lake.get());
+      }
+      return SampleSource(spec_, source, *cluster_);
+    };
+    Problems problems = problems_;
+    ARROW_ASSIGN_OR_RAISE(Plan plan, PlanPipeline(spec_, sample, problems));
+    if (plan.starved_sources.empty() || options_.until_end) {
+      ARROW_RETURN_NOT_OK(problems.ToStatus());
+      return plan;
+    }
+    // "latest" is the present end of an empty topic: the records waited for must not be skipped.
+    for (SourceSpec& source : spec_.sources) {
+      if (std::ranges::contains(plan.starved_sources, source.name) &&
+          source.start == Start{Start::Kind::kLatest}) {
+        source.start = Start{Start::Kind::kEarliest};
+      }
+    }
+    return Retryable(fmt::format(
+        "source {} has no records yet to infer its columns from. Give it `columns` to start "
+        "without any",
+        Quoted(plan.starved_sources.front())));
+  }
+
+  RunnerOptions MakeRunnerOptions() {
+    RunnerOptions options;
+    options.on_bad_record = spec_.on_bad_record;
+    options.max_bad_in_a_row = spec_.max_bad_in_a_row.value_or(options.max_bad_in_a_row);
+    if (spec_.commit_every) options.commit_every_ms = spec_.commit_every->count();
+    options.until_end = options_.until_end;
+    if (lake_) options.lake_id = lake_->id();
+    options.own_topics = OwnTopics(spec_);
+    options.pool = &*pool_;
+    options.give_up = give_up_.get_token();
+    return options;
+  }
+
+  arrow::Status RunStages() {
+    running_ = std::ssize(stages_);
+    std::vector<std::jthread> threads;
+    threads.reserve(stages_.size());
+    for (Stage& stage : stages_) threads.emplace_back([&] { RunStage(stage); });
+
+    std::unique_lock lock(mutex_);
+    const auto all_ended = [&] { return running_ == 0; };
+    ended_.wait(lock, stop_.get_token(), all_ended);
+    if (!ended_.wait_for(lock, kGrace, all_ended)) give_up_.request_stop();
+    ended_.wait(lock, all_ended);
+    return failure_;
+  }
+
+  void RunStage(Stage& stage) {
+    const arrow::Status status = Catching([&] { return stage.runner->Run(stop_.get_token()); });
+    std::unique_ptr<Runner> runner;
+    {
+      const std::scoped_lock lock(mutex_);
+      stage.last_metrics = stage.runner->metrics();
+      runner = std::move(stage.runner);
+      if (!status.ok() && (failure_.ok() || failure_.IsCancelled())) failure_ = status;
+    }
+    if (!status.ok()) stop_.request_stop();
+    // Leaves the group now, so that other processes do not wait for the stage that goes on.
+    runner.reset();
+    {
+      const StageClients closing = std::move(stage.clients);
+    }
+    const std::scoped_lock lock(mutex_);
+    --running_;
+    ended_.notify_all();
+  }
+
+  PipelineSpec spec_;
+  const Problems problems_;
+  const JobOptions options_;
+  std::stop_source stop_;
+  std::stop_source give_up_;
+  Waiter waiter_{stop_.get_token()};
+  std::unique_ptr<Cluster> cluster_;
+  std::shared_ptr<Lake> lake_;
+  std::optional<ThreadPool> pool_;
+
+  mutable std::mutex mutex_;  // Guards what follows.
+  std::condition_variable_any ended_;
+  std::vector<Stage> stages_;
+  bool stages_share_records_ = false;
+  int64_t running_ = 0;
+  arrow::Status failure_;
+};
+
+Job::Job(PipelineSpec spec, Problems problems, JobOptions options)
+    : state_(std::make_unique<State>(std::move(spec), std::move(problems), options)) {}
+
+Job::~Job() = default;
+
+arrow::Status Job::Run(const std::stop_token& stop) { return state_->Run(stop); }
+
+JobMetrics Job::metrics() const { return state_->metrics(); }
+
+}  // namespace tailrace

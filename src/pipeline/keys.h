@@ -1,0 +1,99 @@
+#pragma once
+
+#include <string_view>
+
+#include "pipeline/not_yet.h"
+#include "tailrace/pipeline/spec.h"
+
+namespace tailrace {
+
+/// The keys of one section of a pipeline file, for both the reader and the printer. `ForEach`
+/// calls `visit(key, member)`. Two keys of one member are spellings of one setting.
+template <typename Section>
+struct Keys;
+
+template <>
+struct Keys<PipelineSpec> {
+  static constexpr Scope kScope = Scope::kTopKey;
+  static void ForEach(auto&& visit) {
+    visit("name", &PipelineSpec::name);
+    visit("on_bad_record", &PipelineSpec::on_bad_record);
+    visit("commit_every", &PipelineSpec::commit_every);
+    visit("rejects_to", &PipelineSpec::rejects_to);
+    visit("max_bad_in_a_row", &PipelineSpec::max_bad_in_a_row);
+    visit("kafka", &PipelineSpec::kafka);
+    visit("lake", &PipelineSpec::lake);
+    visit("source", &PipelineSpec::sources);
+    visit("view", &PipelineSpec::views);
+    visit("sink", &PipelineSpec::sinks);
+  }
+};
+
+template <>
+struct Keys<ClientOptions> {
+  static constexpr Scope kScope = Scope::kKafkaKey;
+  static void ForEach(auto&& visit) {
+    visit("brokers", &ClientOptions::brokers);
+    visit("client", &ClientOptions::properties);
+  }
+};
+
+template <>
+struct Keys<LakeOptions> {
+  static constexpr Scope kScope = Scope::kLakeKey;
+  static void ForEach(auto&& visit) {
+    visit("catalog", &LakeOptions::catalog);
+    visit("data", &LakeOptions::data);
+  }
+};
+
+template <>
+struct Keys<SourceSpec> {
+  static constexpr Scope kScope = Scope::kSourceKey;
+  static void ForEach(auto&& visit) {
+    visit("topic", &SourceSpec::topics);
+    visit("topics", &SourceSpec::topics);
+    visit("topic_pattern", &SourceSpec::topic_pattern);
+    visit("format", &SourceSpec::format);
+    visit("compression", &SourceSpec::compression);
+    visit("columns", &SourceSpec::columns);
+    visit("column_types", &SourceSpec::column_types);
+    visit("max_columns", &SourceSpec::max_columns);
+    visit("start", &SourceSpec::start);
+    visit("on_bad_record", &SourceSpec::on_bad_record);
+    visit("on_mismatch", &SourceSpec::on_mismatch);
+    visit("on_unknown_field", &SourceSpec::on_unknown_field);
+    visit("time_unit", &SourceSpec::time_unit);
+  }
+};
+
+template <>
+struct Keys<ViewSpec> {
+  static constexpr Scope kScope = Scope::kViewKey;
+  static void ForEach(auto&& visit) { visit("sql", &ViewSpec::sql); }
+};
+
+template <>
+struct Keys<SinkSpec> {
+  static constexpr Scope kScope = Scope::kSinkKey;
+  static void ForEach(auto&& visit) {
+    visit("from", &SinkSpec::from);
+    visit("table", &SinkSpec::table);
+    visit("metadata", &SinkSpec::metadata);
+    visit("nested", &SinkSpec::nested);
+    visit("topic", &SinkSpec::topic);
+    visit("format", &SinkSpec::format);
+    visit("compression", &SinkSpec::compression);
+    visit("key", &SinkSpec::key);
+    visit("key_format", &SinkSpec::key_format);
+    visit("delivery", &SinkSpec::delivery);
+  }
+};
+
+template <typename T>
+concept Section = requires { Keys<T>::kScope; };
+
+/// Starts the expansion of an environment variable. A second `$` before it makes it plain text.
+inline constexpr std::string_view kEnvOpening = "${env:";
+
+}  // namespace tailrace

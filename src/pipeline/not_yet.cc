@@ -1,0 +1,91 @@
+#include "pipeline/not_yet.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace {
+namespace {
+
+struct Feature {
+  std::string_view what;
+  std::string_view remedy;
+  std::vector<std::pair<Scope, std::vector<std::string>>> names;
+};
+
+const std::vector<Feature>& Features() {
+  using enum Scope;
+  static const std::vector<Feature> features = {
+      {"Avro, Protobuf and schemas",
+       "Use the format json, arrow, text or bytes, with `columns` for fixed types",
+       {{kFormat, {"avro", "protobuf"}},
+        {kIngestFlag, {"--registry"}},
+        {kKafkaKey, {"registry"}},
+        {kSourceKey, {"schema", "message"}},
+        {kSinkKey, {"schema", "message", "subject"}}}},
+      {"upserts and change streams",
+       "Leave it out to append every record",
+       {{kIngestFlag, {"--key"}},
+        {kSourceKey, {"key_format", "envelope"}},
+        {kSinkKey, {"order_by", "on_absent"}},
+        {kTableSinkKey, {"key"}}}},
+      {"partitioned tables",
+       "Leave it out",
+       {{kIngestFlag, {"--partition-by"}}, {kSinkKey, {"partition_by"}}}},
+      {"windows, joins and other state",
+       "Leave it out",
+       {{kIngestFlag, {"--drain"}},
+        {kRunFlag, {"--drain"}},
+        {kOffsetsFlag, {"--drop-state"}},
+        {kTopKey, {"state"}},
+        {kSourceKey, {"time", "max_delay", "partitioned_by", "idle_after"}}}},
+      {"PostgreSQL catalogs and object stores",
+       "Use a sqlite: catalog and a local folder",
+       {{kLocationPrefix, {"postgres:", "postgresql:", "s3:", "gs:", "az:"}}, {kLakeKey, {"s3"}}}},
+      {"lake upkeep",
+       "DuckDB's ducklake extension can show, compact and expire a lake",
+       {{kVerb, {"lake"}}, {kLakeKey, {"compact", "keep_snapshots"}}}},
+      {"showing and replaying rejects",
+       "Query the table tailrace_rejects, or tail the topic <name>-rejects",
+       {{kVerb, {"rejects"}}}},
+      {"barrier cuts", "To move a pipeline, use `offsets --reset`", {{kVerb, {"cut"}}}},
+      {"Kafka Connect",
+       "Use `ingest`, or `run` with a .toml pipeline file",
+       {{kVerb, {"connect"}},
+        {kRunFlag, {"--brokers", "--worker"}},
+        {kFileExtension, {".json", ".properties"}}}},
+      {"monitoring and memory limits",
+       "Leave it out",
+       {{kIngestFlag, {"--http", "--memory-limit"}}, {kRunFlag, {"--http", "--memory-limit"}}}},
+  };
+  return features;
+}
+
+}  // namespace
+
+arrow::Status RefuseIfNotYet(Scope scope, std::string_view name) {
+  for (const Feature& feature : Features()) {
+    for (const auto& [its_scope, names] : feature.names) {
+      if (its_scope == scope && std::ranges::contains(names, name)) {
+        return ConfigFault(fmt::format("{} is not supported yet ({}). {}", Quoted(name),
+                                       feature.what, feature.remedy));
+      }
+    }
+  }
+  return arrow::Status::OK();
+}
+
+std::vector<std::string> NotYetNames(Scope scope) {
+  std::vector<std::string> all;
+  for (const Feature& feature : Features()) {
+    for (const auto& [its_scope, names] : feature.names) {
+      if (its_scope == scope) all.append_range(names);
+    }
+  }
+  return all;
+}
+
+}  // namespace tailrace

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <arrow/status.h>
+
+namespace tailrace {
+
+/// Where a name that users type belongs.
+enum class Scope : uint8_t {
+  kVerb,
+  kIngestFlag,
+  kRunFlag,
+  kOffsetsFlag,
+  kFileExtension,
+  kTopKey,
+  kKafkaKey,
+  kLakeKey,
+  kSourceKey,
+  kViewKey,
+  kSinkKey,
+  kTableSinkKey,
+  kFormat,
+  kLocationPrefix,
+};
+
+/// A configuration fault if `name` is reserved for a feature that does not exist yet.
+arrow::Status RefuseIfNotYet(Scope scope, std::string_view name);
+
+/// Every name that `RefuseIfNotYet` refuses.
+std::vector<std::string> NotYetNames(Scope scope);
+
+}  // namespace tailrace

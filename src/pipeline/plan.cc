@@ -1,0 +1,200 @@
+#include "tailrace/pipeline/plan.h"
+
+#include <algorithm>
+
+#include <arrow/type.h>
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "pipeline/codecs.h"
+#include "pipeline/lineage.h"
+#include "pipeline/sample.h"
+#include "tailrace/record/metadata.h"
+#include "tailrace/sql/view.h"
+
+namespace tailrace {
+namespace {
+
+std::optional<BadRecordPolicy> PolicyOf(const SourceSpec& source) {
+  if (source.on_bad_record == OnBadRecord::kDeadLetter) return BadRecordPolicy::kDeadLetter;
+  if (source.on_bad_record == OnBadRecord::kSkip) return BadRecordPolicy::kSkip;
+  if (source.on_bad_record == OnBadRecord::kFail) return BadRecordPolicy::kFail;
+  return std::nullopt;
+}
+
+using Samples = std::map<std::string, std::vector<Records>>;
+
+/// Builds a topology from the nodes that are not at fault and depend on none that is.
+class Planner {
+ public:
+  Planner(const PipelineSpec& spec, const Lineage& lineage, const Samples& samples,
+          Problems& problems)
+      : spec_(spec), lineage_(lineage), samples_(samples), problems_(problems) {}
+
+  Plan Build() {
+    for (const SourceSpec& source : spec_.sources) {
+      if (!problems_.Concern({"source", source.name})) {
+        problems_.Check({"source", source.name}, AddSource(source));
+      }
+    }
+    for (const ViewSpec* view : lineage_.views()) {
+      const auto is_built = [&](const std::string& input) { return nodes_.contains(input); };
+      if (!problems_.Concern({"view", view->name}) &&
+          std::ranges::all_of(lineage_.InputsOf(*view), is_built)) {
+        Report({"view", view->name, "sql"}, view->name, AddQuery(*view));
+      }
+    }
+    const Topology without_sinks = plan_.topology;
+    for (const SinkSpec& sink : spec_.sinks) {
+      if (problems_.Concern({"sink", sink.name}) || !nodes_.contains(Lower(sink.from))) continue;
+      problems_.Check({"sink", sink.name, "topic"}, CheckForLoop(sink));
+      // A topology reports only its first fault, so each sink is tried alone.
+      Report({"sink", sink.name}, sink.from, TrySink(sink, without_sinks));
+      AddSink(sink, plan_.topology);
+    }
+    return std::move(plan_);
+  }
+
+  /// Those that must be sampled, as far as `Build` has seen.
+  const std::vector<const SourceSpec*>& sources_to_sample() const { return sources_to_sample_; }
+
+ private:
+  void Report(const KeyPath& key, const std::string& relation, const arrow::Status& status) {
+    if (status.ok()) return;
+    std::string message = status.message();
+    for (const SourceSpec& source : spec_.sources) {
+      const auto sample = samples_.find(source.name);
+      if (sample == samples_.end() || !lineage_.Feeds(source, relation)) continue;
+      const bool starved = sample->second.empty();
+      if (starved) plan_.starved_sources.push_back(source.name);
+      message += fmt::format(
+          "{} The columns of {} are inferred from {}; name any that are missing in its `columns` "
+          "or `column_types`",
+          message.ends_with('.') || message.ends_with('?') ? "" : ".", Quoted(source.name),
+          starved ? "its records, and it has none yet" : "a sample of its records");
+    }
+    problems_.Add(key, std::move(message));
+  }
+
+  bool InfersNested(const SourceSpec& source) const {
+    return source.format == Format::kJson && source.columns.empty() &&
+           std::ranges::any_of(spec_.sinks, [&](const SinkSpec& sink) {
+             return sink.nested == Nested::kNative && lineage_.Feeds(source, sink.from);
+           });
+  }
+
+  bool NeedsColumnsFirst(const SourceSpec& source) const {
+    const auto feeds_view = [&](const ViewSpec* view) {
+      return lineage_.Feeds(source, view->name);
+    };
+    const auto feeds_topic = [&](const SinkSpec& sink) {
+      return !sink.topic.empty() && lineage_.Feeds(source, sink.from);
+    };
+    return std::ranges::any_of(lineage_.views(), feeds_view) ||
+           std::ranges::any_of(spec_.sinks, feeds_topic);
+  }
+
+  /// The source that `sink` reads with no view between, if any.
+  const SourceSpec* DirectSource(const SinkSpec& sink) const {
+    const auto found = std::ranges::find(spec_.sources, Lower(sink.from),
+                                         [](const auto& source) { return Lower(source.name); });
+    return found == spec_.sources.end() ? nullptr : &*found;
+  }
+
+  arrow::Status AddSource(const SourceSpec& spec) {
+    Source source = Undecoded(spec);
+    source.on_bad_record = PolicyOf(spec);
+    ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, InfersNested(spec)));
+    if (const auto sample = samples_.find(spec.name); sample != samples_.end()) {
+      source.sampled_columns = source.decoder->columns();
+      if (!sample->second.empty()) {
+        ARROW_ASSIGN_OR_RAISE(source.sampled_columns,
+                              source.decoder->Propose(sample->second, source.sampled_columns));
+      }
+    } else if (source.decoder->grows() && NeedsColumnsFirst(spec)) {
+      sources_to_sample_.push_back(&spec);
+    }
+    return Record(spec.name, plan_.topology.AddSource(spec.name, std::move(source)));
+  }
+
+  arrow::Status AddQuery(const ViewSpec& view) {
+    ARROW_ASSIGN_OR_RAISE(const Node node, AddView(plan_.topology, view.name, view.sql, nodes_));
+    return Record(view.name, node);
+  }
+
+  arrow::Status Record(const std::string& name, Node node) {
+    ARROW_ASSIGN_OR_RAISE(const auto schema, plan_.topology.SchemaOf(node));
+    plan_.columns[name] = schema ? WithoutMetadata(*schema) : nullptr;
+    nodes_[Lower(name)] = node;
+    return arrow::Status::OK();
+  }
+
+  arrow::Status CheckForLoop(const SinkSpec& sink) const {
+    for (const SourceSpec& source : spec_.sources) {
+      if (lineage_.Feeds(source, sink.from) && std::ranges::contains(source.topics, sink.topic)) {
+        return arrow::Status::Invalid("source ", Quoted(source.name), " reads this topic, so ",
+                                      "records would go round for ever. Choose another");
+      }
+    }
+    return arrow::Status::OK();
+  }
+
+  arrow::Status TrySink(const SinkSpec& sink, Topology topology) const {
+    AddSink(sink, topology);
+    if (sink.table.empty()) return topology.TopicStage().Validate();
+    ARROW_RETURN_NOT_OK(topology.TableStage().Validate());
+    ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(nodes_.at(Lower(sink.from))));
+    if (!schema || sink.nested == Nested::kJson) return arrow::Status::OK();
+    return Lake::CheckColumns(*schema);
+  }
+
+  void AddSink(const SinkSpec& sink, Topology& topology) const {
+    const std::string name = "sink." + sink.name;
+    const Node parent = nodes_.at(Lower(sink.from));
+    const SourceSpec* source = DirectSource(sink);
+    const Compression compression = sink.compression.value_or(Compression::kNone);
+    if (!sink.table.empty()) {
+      // Another sink's wish for native columns must not change this one's default.
+      const bool as_json =
+          sink.nested ? sink.nested == Nested::kJson : source && InfersNested(*source);
+      topology.AddSink(name, TableSink{sink.table, sink.metadata, as_json}, parent);
+    } else if (source && source->format == Format::kBytes && sink.format == Format::kBytes &&
+               source->compression == Compression::kNone && compression == Compression::kNone &&
+               sink.key.empty()) {
+      topology.AddSink(name, PassThroughSink{sink.topic}, parent);
+    } else {
+      TopicSink topic{sink.topic, EncoderFor(sink.format.value_or(Format::kJson), compression),
+                      sink.key};
+      if (!sink.key.empty()) {
+        const bool as_text = sink.key.size() == 1 && sink.key_format != KeyFormat::kJson;
+        topic.key_encoder = EncoderFor(as_text ? Format::kText : Format::kJson, Compression::kNone);
+      }
+      topology.AddSink(name, std::move(topic), parent);
+    }
+  }
+
+  const PipelineSpec& spec_;
+  const Lineage& lineage_;
+  const Samples& samples_;
+  Problems& problems_;
+  Plan plan_;
+  std::map<std::string, Node> nodes_;  // By name in lower case.
+  std::vector<const SourceSpec*> sources_to_sample_;
+};
+
+}  // namespace
+
+arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample,
+                                 Problems& problems) {
+  const Lineage lineage(spec, problems);
+  Samples samples;
+  Planner unsampled(spec, lineage, samples, problems);
+  Plan plan = unsampled.Build();
+  if (!problems.empty() || unsampled.sources_to_sample().empty()) return plan;
+  for (const SourceSpec* source : unsampled.sources_to_sample()) {
+    ARROW_ASSIGN_OR_RAISE(samples[source->name], sample(*source));
+  }
+  return Planner(spec, lineage, samples, problems).Build();
+}
+
+}  // namespace tailrace

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cctype>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "pipeline/keys.h"
+#include "pipeline/words.h"
+#include "tailrace/pipeline/pipeline_file.h"
+
+// toml++ would sort the keys, and the order of sources, views and sinks means something.
+
+namespace tailrace {
+namespace {
+
+bool IsAlnum(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; }
+
+/// TOML's basic strings are JSON's, except that DEL must be escaped.
+std::string Literal(std::string_view text) {
+  std::string quoted;
+  AppendJsonString(text, quoted);
+  return ReplaceAll(std::move(quoted), "\x7f", "\\u007f");
+}
+
+std::string KeyText(const std::string& key) {
+  const auto is_bare = [](char letter) {
+    return IsAlnum(letter) || letter == '_' || letter == '-';
+  };
+  return !key.empty() && std::ranges::all_of(key, is_bare) ? key : Literal(key);
+}
+
+std::string ValueText(const std::string& text) {
+  return Literal(ReplaceAll(text, kEnvOpening, fmt::format("${}", kEnvOpening)));
+}
+
+std::string ValueText(bool flag) { return fmt::to_string(flag); }
+std::string ValueText(int64_t number) { return fmt::to_string(number); }
+
+template <typename T>
+  requires requires(T value) { Spell(value); }
+std::string ValueText(const T& value) {
+  return ValueText(Spell(value));
+}
+
+template <typename T>
+std::string ValueText(const std::optional<T>& value) {
+  return ValueText(*value);
+}
+
+std::string ValueText(const std::vector<std::string>& list) {
+  std::vector<std::string> items;
+  items.reserve(list.size());
+  for (const std::string& item : list) items.push_back(ValueText(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+/// `sasl.password` gives `${env:KAFKA_SASL_PASSWORD}`.
+std::string SecretReference(std::string property) {
+  for (char& letter : property) {
+    letter = IsAlnum(letter) ? static_cast<char>(std::toupper(letter)) : '_';
+  }
+  return Literal(fmt::format("{}KAFKA_{}}}", kEnvOpening, property));
+}
+
+std::string ValueText(const std::map<std::string, std::string>& properties) {
+  std::vector<std::string> items;
+  items.reserve(properties.size());
+  for (const auto& [name, value] : properties) {
+    items.push_back(fmt::format("{} = {}", KeyText(name),
+                                IsSecretProperty(name) ? SecretReference(name) : ValueText(value)));
+  }
+  return fmt::format("{{ {} }}", fmt::join(items, ", "));
+}
+
+class Printer {
+ public:
+  template <Section T>
+  void PrintKeys(const T& section) {
+    Keys<T>::ForEach([&](std::string_view key, auto member) {
+      Print(key, section.*member, T{}.*member);
+    });
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  template <typename T>
+  void Print(std::string_view key, const T& value, const T& usual) {
+    if (value != usual) text_ += fmt::format("{} = {}\n", key, ValueText(value));
+  }
+
+  void Print(std::string_view key, const std::vector<std::string>& list,
+             const std::vector<std::string>& /*usual*/) {
+    const bool single = list.size() == 1;
+    if (list.empty() || key == (single ? "topics" : "topic")) return;
+    text_ += fmt::format("{} = {}\n", key, key == "topic" ? ValueText(list[0]) : ValueText(list));
+  }
+
+  template <Section T>
+  void Print(std::string_view key, const T& section, const T& /*usual*/) {
+    text_ += fmt::format("\n[{}]\n", key);
+    PrintKeys(section);
+  }
+
+  template <Section T>
+  void Print(std::string_view key, const std::optional<T>& section,
+             const std::optional<T>& /*usual*/) {
+    if (section) Print(key, *section, *section);
+  }
+
+  template <Section T>
+  void Print(std::string_view key, const std::vector<T>& sections,
+             const std::vector<T>& /*usual*/) {
+    for (const T& section : sections) {
+      Print(fmt::format("{}.{}", key, KeyText(section.name)), section, section);
+    }
+  }
+
+  std::string text_;
+};
+
+}  // namespace
+
+std::string PrintPipelineFile(const PipelineSpec& spec) {
+  Printer printer;
+  printer.PrintKeys(spec);
+  return printer.text();
+}
+
+}  // namespace tailrace

@@ -1,0 +1,292 @@
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <regex>
+#include <sstream>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <toml++/toml.h>
+
+#include "base/text.h"
+#include "pipeline/keys.h"
+#include "pipeline/words.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+#include "tailrace/pipeline/pipeline_file.h"
+
+namespace tailrace {
+namespace {
+
+KeyPath operator/(KeyPath path, std::string_view key) {
+  path.emplace_back(key);
+  return path;
+}
+
+int LineOf(const toml::key& key) { return static_cast<int>(key.source().begin.line); }
+
+template <Section T>
+std::vector<std::string> KeyNames() {
+  std::vector<std::string> names;
+  Keys<T>::ForEach([&](const char* name, auto /*member*/) { names.emplace_back(name); });
+  return names;
+}
+
+/// Where `key` is known, for one that was written in the wrong section.
+std::string HomeOf(const std::string& key) {
+  const std::pair<std::vector<std::string>, const char*> homes[] = {
+      {KeyNames<PipelineSpec>(), "at the top of the file, before any [section]"},
+      {KeyNames<ClientOptions>(), "in [kafka]"},
+      {KeyNames<LakeOptions>(), "in [lake]"},
+      {KeyNames<SourceSpec>(), "in a [source.NAME]"},
+      {KeyNames<ViewSpec>(), "in a [view.NAME]"},
+      {KeyNames<SinkSpec>(), "in a [sink.NAME]"}};
+  for (const auto& [names, home] : homes) {
+    if (std::ranges::contains(names, key)) return home;
+  }
+  return "";
+}
+
+std::string UnknownKey(const std::string& key, Scope scope, const std::vector<std::string>& known) {
+  if (const auto refusal = RefuseIfNotYet(scope, key); !refusal.ok()) return refusal.message();
+  if (const std::string home = HomeOf(key); !home.empty()) {
+    return fmt::format("{} does not belong here. Put it {}", Quoted(key), home);
+  }
+  std::vector<std::string> candidates = known;
+  candidates.append_range(NotYetNames(scope));
+  return fmt::format("unknown key {}.{} The keys here are {}", Quoted(key),
+                     DidYouMean(key, candidates), fmt::join(known, ", "));
+}
+
+arrow::Result<std::string> ExpandEnvironment(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(kEnvOpening)) != std::string_view::npos;) {
+    result += text.substr(0, at);
+    const bool escaped = text.substr(0, at).ends_with('$');
+    text.remove_prefix(at + kEnvOpening.size());
+    if (escaped) {
+      result += kEnvOpening.substr(1);
+      continue;
+    }
+    const size_t closing = text.find('}');
+    if (closing == std::string_view::npos) {
+      return ConfigFault("\"${env:\" is not closed. Write ${env:NAME}");
+    }
+    const std::string name(text.substr(0, closing));
+    const char* value = std::getenv(name.c_str());
+    if (value == nullptr) {
+      return ConfigFault(fmt::format(
+          "the environment variable {} is not set. Export it, or write the value here",
+          Quoted(name)));
+    }
+    result += value;
+    text.remove_prefix(closing + 1);
+  }
+  return result += text;
+}
+
+/// Never shows the value, which may be a secret.
+arrow::Status Expected(std::string_view what, const toml::node& node) {
+  std::ostringstream type;
+  type << node.type();
+  return ConfigFault(fmt::format("expected {}, but this is a TOML {}", what, type.str()));
+}
+
+/// Fills a spec from TOML. A value at fault is reported and leaves its member as it was.
+class Reader {
+ public:
+  explicit Reader(Problems& problems) : problems_(problems) {}
+
+  template <Section T>
+  arrow::Status Read(const toml::node& node, const KeyPath& path, T& section) {
+    const toml::table* table = node.as_table();
+    if (!table) return Expected(fmt::format("a section, [{}]", fmt::join(path, ".")), node);
+    const std::vector<std::string> known = KeyNames<T>();
+    for (const auto& [key, value] : *table) {
+      const std::string name(key.str());
+      problems_.SetLine(path / name, LineOf(key));
+      if (!std::ranges::contains(known, name)) {
+        problems_.Add(path / name, UnknownKey(name, Keys<T>::kScope, known));
+      }
+    }
+    Keys<T>::ForEach([&](const char* name, auto member) {
+      if (const toml::node* value = table->get(name)) {
+        problems_.Check(path / name, Read(*value, path / name, section.*member));
+      }
+    });
+    return arrow::Status::OK();
+  }
+
+ private:
+  template <Section T>
+  arrow::Status Read(const toml::node& node, const KeyPath& path, std::vector<T>& sections) {
+    const toml::table* table = node.as_table();
+    if (!table || (!table->empty() && std::ranges::none_of(*table, [](const auto& entry) {
+          return entry.second.is_table();
+        }))) {
+      return ConfigFault(fmt::format("each {0} needs a name. Write [{0}.NAME]", path.back()));
+    }
+    std::multimap<int, T> by_line;
+    for (const auto& [key, value] : *table) {
+      T section{.name = std::string(key.str())};
+      const KeyPath its_path = path / section.name;
+      problems_.SetLine(its_path, LineOf(key));
+      if (problems_.Check(its_path, Read(value, its_path, section))) {
+        by_line.emplace(LineOf(key), std::move(section));
+      }
+    }
+    for (auto& [line, section] : by_line) sections.push_back(std::move(section));
+    return arrow::Status::OK();
+  }
+
+  template <typename T>
+  arrow::Status Read(const toml::node& node, const KeyPath& path, std::optional<T>& setting) {
+    T value{};
+    ARROW_RETURN_NOT_OK(Read(node, path, value));
+    setting = std::move(value);
+    return arrow::Status::OK();
+  }
+
+  /// Anything that is spelled as text: an enumeration, a duration, a start.
+  template <typename T>
+    requires requires(T value) { Spell(value); }
+  arrow::Status Read(const toml::node& node, const KeyPath& path, T& value) {
+    std::string text;
+    if (node.is_date() || node.is_date_time() || node.is_number()) {
+      text = Written(node);
+    } else {
+      ARROW_RETURN_NOT_OK(Read(node, path, text));
+    }
+    return Parse(text, value);
+  }
+
+  static arrow::Status Read(const toml::node& node, const KeyPath& /*path*/, std::string& text) {
+    if (!node.is_string()) return Expected("text in double quotes", node);
+    ARROW_ASSIGN_OR_RAISE(std::string expanded, ExpandEnvironment(node.as_string()->get()));
+    if (expanded.empty()) return ConfigFault("this is empty. Give a value, or remove the key");
+    if (expanded.contains('\0')) return ConfigFault("this holds a NUL character. Remove it");
+    text = std::move(expanded);
+    return arrow::Status::OK();
+  }
+
+  static arrow::Status Read(const toml::node& node, const KeyPath& /*path*/, bool& flag) {
+    if (!node.is_boolean()) return Expected("true or false, without quotes", node);
+    flag = node.as_boolean()->get();
+    return arrow::Status::OK();
+  }
+
+  static arrow::Status Read(const toml::node& node, const KeyPath& /*path*/, int64_t& number) {
+    if (!node.is_integer()) return Expected("a whole number, without quotes", node);
+    number = node.as_integer()->get();
+    return arrow::Status::OK();
+  }
+
+  /// One text stands for a list of one. Each item gets a line, under its index.
+  arrow::Status Read(const toml::node& node, const KeyPath& path, std::vector<std::string>& list) {
+    if (!list.empty()) return ConfigFault("this setting is given twice. Keep one");
+    std::vector<std::string> items;
+    if (const toml::array* array = node.as_array()) {
+      if (array->empty()) return ConfigFault("this list is empty. Fill it, or remove the key");
+      for (const toml::node& item : *array) {
+        problems_.SetLine(path / std::to_string(items.size() + 1),
+                          static_cast<int>(item.source().begin.line));
+        ARROW_RETURN_NOT_OK(Read(item, path, items.emplace_back()));
+      }
+    } else {
+      ARROW_RETURN_NOT_OK(Read(node, path, items.emplace_back()));
+    }
+    list = std::move(items);
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Read(const toml::node& node, const KeyPath& path,
+                     std::map<std::string, std::string>& properties,
+                     const std::string& prefix = "") {
+    if (!node.is_table()) return Expected("properties, as in { \"client.id\" = \"a\" }", node);
+    for (const auto& [key, value] : *node.as_table()) {
+      const std::string name = prefix + std::string(key.str());
+      problems_.SetLine(path / name, LineOf(key));
+      // To TOML, a name with dots and no quotes is a table in a table.
+      problems_.Check(path / name, value.is_table() ? Read(value, path, properties, name + ".")
+                                                    : ReadProperty(value, name, properties));
+    }
+    return arrow::Status::OK();
+  }
+
+  static arrow::Status ReadProperty(const toml::node& node, const std::string& name,
+                                    std::map<std::string, std::string>& properties) {
+    if (!node.is_value()) return Expected("text, a number, true or false", node);
+    ARROW_ASSIGN_OR_RAISE(
+        const std::string value,
+        node.is_string() ? ExpandEnvironment(node.as_string()->get()) : Written(node));
+    if (IsSecretProperty(name)) RegisterSecret(value);
+    if (properties.emplace(name, value).second) return arrow::Status::OK();
+    return ConfigFault("this property is given twice. Keep one");
+  }
+
+  static std::string Written(const toml::node& node) {
+    std::ostringstream text;
+    text << toml::toml_formatter(node, toml::format_flags::none);
+    return text.str();
+  }
+
+  Problems& problems_;
+};
+
+/// The parser quotes what it saw, which may be a secret that nobody has registered yet.
+std::string DescribeSyntaxError(const toml::parse_error& error) {
+  std::string description(error.description());
+  if (!description.contains("redefine")) {
+    description = description.substr(0, description.find(", saw "));
+    if (!description.contains("expected ")) {
+      description = std::regex_replace(description, std::regex("'.*'"), "***");
+    }
+  }
+  return fmt::format(
+      "not valid TOML at column {}: {}. Write each setting once, as key = \"text\", in a UTF-8 "
+      "file; text with backslashes goes in 'single quotes'",
+      error.source().begin.column, description);
+}
+
+}  // namespace
+
+PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) {
+  PipelineDraft draft{.problems = Problems(path)};
+  toml::table root;
+  try {
+    root = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    draft.problems.AddAtLine({}, static_cast<int>(error.source().begin.line),
+                             DescribeSyntaxError(error));
+    return draft;
+  }
+  draft.problems.Check({}, Reader(draft.problems).Read(root, {}, draft.spec));
+  if (auto& lake = draft.spec.lake) {
+    lake = WithAbsolutePaths(*lake, std::filesystem::path(path).parent_path());
+  }
+  CheckSpec(draft.spec, draft.problems);
+  return draft;
+}
+
+arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
+  const std::string extension = Lower(std::filesystem::path(path).extension().string());
+  ARROW_RETURN_NOT_OK(At(path, RefuseIfNotYet(Scope::kFileExtension, extension)));
+  std::ifstream file(path, std::ios::binary);
+  std::string text(kPipelineFileMaxBytes + 1, '\0');
+  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
+    return ConfigFault(fmt::format("cannot read {}: {}. Give the path of a .toml pipeline file",
+                                   Quoted(path), std::strerror(errno)));
+  }
+  if (file.gcount() > kPipelineFileMaxBytes) {
+    return ConfigFault(
+        fmt::format("{} is larger than {} MiB, the limit for a pipeline file. Check the path",
+                    Quoted(path), kPipelineFileMaxBytes >> 20));
+  }
+  text.resize(file.gcount());
+  return ParsePipelineFile(text, path);
+}
+
+}  // namespace tailrace

@@ -1,0 +1,111 @@
+#include "pipeline/words.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "base/time_text.h"
+#include "pipeline/not_yet.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace {
+namespace {
+
+constexpr int64_t kDayMs = 86'400'000;
+constexpr std::string_view kGroupPrefix = "group:";
+constexpr std::pair<std::string_view, int64_t> kUnitsMs[] = {
+    {"d", kDayMs}, {"h", 3'600'000}, {"m", 60'000}, {"s", 1000}, {"ms", 1}};
+
+std::optional<int64_t> ParseTimeMs(std::string_view text) {
+  if (const auto days = ParseDate(text)) return *days * kDayMs;
+  const auto time = ParseTimestamp(text);
+  if (!time) return std::nullopt;
+  // Rounded up, since a record of the millisecond before is not at or after the time.
+  return time->seconds * 1000 + (time->nanos + 999'999) / 1'000'000;
+}
+
+}  // namespace
+
+std::vector<std::string> WordsFor(Format) { return {"json", "arrow", "text", "bytes"}; }
+std::vector<std::string> WordsFor(KeyFormat) { return {"text", "json"}; }
+std::vector<std::string> WordsFor(Compression) { return {"none", "gzip"}; }
+std::vector<std::string> WordsFor(Nested) { return {"native", "json"}; }
+std::vector<std::string> WordsFor(Delivery) { return {"exactly_once", "at_least_once"}; }
+std::vector<std::string> WordsFor(OnBadRecord) { return {"dead_letter", "skip", "fail", "rescue"}; }
+std::vector<std::string> WordsFor(BadRecordPolicy) { return {"dead_letter", "skip", "fail"}; }
+std::vector<std::string> WordsFor(OnMismatch) { return {"reject", "rescue", "null"}; }
+std::vector<std::string> WordsFor(OnUnknownField) { return {"ignore", "rescue", "reject"}; }
+std::vector<std::string> WordsFor(arrow::TimeUnit::type) { return {"s", "ms", "us", "ns"}; }
+
+arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
+                            bool is_format) {
+  const std::string word = Lower(text);
+  if (const auto found = std::ranges::find(words, word); found != words.end()) {
+    return static_cast<int>(found - words.begin());
+  }
+  if (is_format) ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFormat, word));
+  return ConfigFault(fmt::format("{} is not a choice here.{} Use one of: {}", Quoted(text),
+                                 DidYouMean(text, words), fmt::join(words, ", ")));
+}
+
+arrow::Status Parse(std::string_view text, Start& start) {
+  const std::string word = Lower(text);
+  const auto time_ms = ParseTimeMs(text);
+  if (word == "earliest") {
+    start = {Start::Kind::kEarliest};
+  } else if (word == "latest") {
+    start = {Start::Kind::kLatest};
+  } else if (word.starts_with(kGroupPrefix) && word != kGroupPrefix) {
+    start = {.kind = Start::Kind::kGroup, .group = std::string(text.substr(kGroupPrefix.size()))};
+  } else if (time_ms && *time_ms >= 0) {
+    start = {.kind = Start::Kind::kTime, .time_ms = *time_ms};
+  } else {
+    return ConfigFault(fmt::format(
+        "{} is not a place in a topic. Use earliest, latest, group:NAME, or a time since 1970 "
+        "such as 2026-01-31T09:00:00Z",
+        Quoted(text)));
+  }
+  return arrow::Status::OK();
+}
+
+std::string Spell(const Start& start) {
+  if (start.kind == Start::Kind::kEarliest) return "earliest";
+  if (start.kind == Start::Kind::kLatest) return "latest";
+  if (start.kind == Start::Kind::kGroup) return fmt::format("{}{}", kGroupPrefix, start.group);
+  return fmt::format("{:%FT%T}Z", std::chrono::sys_time(std::chrono::milliseconds(start.time_ms)));
+}
+
+arrow::Status Parse(std::string_view text, std::chrono::milliseconds& duration) {
+  uint32_t count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  std::string unit = Lower({end, text.end()});
+  std::erase(unit, ' ');
+  for (const auto& [name, unit_ms] : kUnitsMs) {
+    if (error == std::errc() && unit == name) {
+      duration = std::chrono::milliseconds(count * unit_ms);
+      return arrow::Status::OK();
+    }
+  }
+  return ConfigFault(fmt::format(
+      "{} is not a duration. Write a whole number and ms, s, m, h or d, as in \"10s\"",
+      Quoted(text)));
+}
+
+std::string Spell(std::chrono::milliseconds duration) {
+  const auto& [name, unit_ms] = *std::ranges::find_if(
+      kUnitsMs, [&](const auto& unit) { return duration.count() % unit.second == 0; });
+  return fmt::format("{}{}", duration.count() / unit_ms, name);
+}
+
+std::string ReplaceAll(std::string text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+}  // namespace tailrace

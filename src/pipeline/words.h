@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <arrow/status.h>
+
+#include "tailrace/pipeline/spec.h"
+
+namespace tailrace {
+
+// Settings as users spell them, in files and in flags. `Parse` ignores letter case and fails with a
+// configuration fault that lists the choices; `Spell` is its inverse.
+
+/// An enumeration's words, in the order of its values.
+std::vector<std::string> WordsFor(Format);
+std::vector<std::string> WordsFor(KeyFormat);
+std::vector<std::string> WordsFor(Compression);
+std::vector<std::string> WordsFor(Nested);
+std::vector<std::string> WordsFor(Delivery);
+std::vector<std::string> WordsFor(OnBadRecord);
+std::vector<std::string> WordsFor(BadRecordPolicy);
+std::vector<std::string> WordsFor(OnMismatch);
+std::vector<std::string> WordsFor(OnUnknownField);
+std::vector<std::string> WordsFor(arrow::TimeUnit::type);
+
+arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
+                            bool is_format);
+
+template <typename Enum>
+  requires std::is_enum_v<Enum>
+arrow::Status Parse(std::string_view text, Enum& value) {
+  constexpr bool kIsFormat = std::is_same_v<Enum, Format> || std::is_same_v<Enum, KeyFormat>;
+  ARROW_ASSIGN_OR_RAISE(const int index, FindWord(text, WordsFor(Enum{}), kIsFormat));
+  value = static_cast<Enum>(index);
+  return arrow::Status::OK();
+}
+
+template <typename Enum>
+  requires std::is_enum_v<Enum>
+std::string Spell(Enum value) {
+  return WordsFor(value)[static_cast<size_t>(value)];
+}
+
+/// `earliest`, `latest`, `group:NAME`, a date, or an RFC 3339 time, in UTC if it has no zone.
+arrow::Status Parse(std::string_view text, Start& start);
+std::string Spell(const Start& start);
+
+/// A whole number and a unit: `ms`, `s`, `m`, `h` or `d`.
+arrow::Status Parse(std::string_view text, std::chrono::milliseconds& duration);
+std::string Spell(std::chrono::milliseconds duration);
+
+/// `text` with each `from` replaced by `to`.
+std::string ReplaceAll(std::string text, std::string_view from, std::string_view to);
+
+}  // namespace tailrace
