@@ -32,9 +32,9 @@ bool Lineage::Visit(const ViewSpec& view, std::vector<const ViewSpec*> readers) 
       std::vector<std::string> known;
       for (const SourceSpec& source : spec_.sources) known.push_back(source.name);
       for (const ViewSpec& other : spec_.views) known.push_back(other.name);
-      problems_.Add(key, fmt::format("no source or view is named {}.{} This pipeline has: {}",
-                                     Quoted(relation), DidYouMean(relation, known),
-                                     fmt::join(known, ", ")));
+      problems_.Add(
+          key, fmt::format("no source or view is named {}.{} This pipeline has: {}",
+                           Quoted(relation), DidYouMean(relation, known), fmt::join(known, ", ")));
       return false;
     }
     if (!sources_of_.contains(name) && !Visit(*inner, readers)) {

@@ -11,9 +11,7 @@ namespace tailrace {
 /// Where a name that users type belongs.
 enum class Scope : uint8_t {
   kVerb,
-  kIngestFlag,
-  kRunFlag,
-  kOffsetsFlag,
+  kFlag,  ///< After its verb: "run --drain".
   kFileExtension,
   kTopKey,
   kKafkaKey,

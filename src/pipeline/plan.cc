@@ -190,7 +190,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   Samples samples;
   Planner unsampled(spec, lineage, samples, problems);
   Plan plan = unsampled.Build();
-  if (!problems.empty() || unsampled.sources_to_sample().empty()) return plan;
+  if (!sample || !problems.empty() || unsampled.sources_to_sample().empty()) return plan;
   for (const SourceSpec* source : unsampled.sources_to_sample()) {
     ARROW_ASSIGN_OR_RAISE(samples[source->name], sample(*source));
   }

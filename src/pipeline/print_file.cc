@@ -77,9 +77,8 @@ class Printer {
  public:
   template <Section T>
   void PrintKeys(const T& section) {
-    Keys<T>::ForEach([&](std::string_view key, auto member) {
-      Print(key, section.*member, T{}.*member);
-    });
+    Keys<T>::ForEach(
+        [&](std::string_view key, auto member) { Print(key, section.*member, T{}.*member); });
   }
 
   const std::string& text() const { return text_; }

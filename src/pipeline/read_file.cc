@@ -78,9 +78,9 @@ arrow::Result<std::string> ExpandEnvironment(std::string_view text) {
     const std::string name(text.substr(0, closing));
     const char* value = std::getenv(name.c_str());
     if (value == nullptr) {
-      return ConfigFault(fmt::format(
-          "the environment variable {} is not set. Export it, or write the value here",
-          Quoted(name)));
+      return ConfigFault(
+          fmt::format("the environment variable {} is not set. Export it, or write the value here",
+                      Quoted(name)));
     }
     result += value;
     text.remove_prefix(closing + 1);
@@ -219,9 +219,9 @@ class Reader {
   static arrow::Status ReadProperty(const toml::node& node, const std::string& name,
                                     std::map<std::string, std::string>& properties) {
     if (!node.is_value()) return Expected("text, a number, true or false", node);
-    ARROW_ASSIGN_OR_RAISE(
-        const std::string value,
-        node.is_string() ? ExpandEnvironment(node.as_string()->get()) : Written(node));
+    ARROW_ASSIGN_OR_RAISE(const std::string value, node.is_string()
+                                                       ? ExpandEnvironment(node.as_string()->get())
+                                                       : Written(node));
     if (IsSecretProperty(name)) RegisterSecret(value);
     if (properties.emplace(name, value).second) return arrow::Status::OK();
     return ConfigFault("this property is given twice. Keep one");

@@ -12,7 +12,6 @@
 namespace tailrace {
 namespace {
 
-constexpr int64_t kMaxBytes = 32 << 20;
 constexpr int64_t kMaxMs = 5000;
 
 /// The group of the last stage that reads `source`.
@@ -41,14 +40,14 @@ arrow::Result<std::vector<Records>> ReadSome(TopicReader reader, int64_t max_rec
   const int64_t deadline_ms = SystemClock().SteadyMs() + kMaxMs;
   std::vector<Records> sample;
   int64_t bytes = 0;
-  for (int64_t records = 0; !reader.done() && bytes < kMaxBytes && records < max_records;) {
+  for (int64_t records = 0; !reader.done() && bytes < kSampleBytes && records < max_records;) {
     if (SystemClock().SteadyMs() > deadline_ms) {
       if (!sample.empty()) break;
       return Retryable("the brokers have sent none of the records asked for as a sample");
     }
     ARROW_ASSIGN_OR_RAISE(const std::vector<Records> batches, reader.Next());
     for (const Records& batch : batches) {
-      if (bytes >= kMaxBytes) break;
+      if (bytes >= kSampleBytes) break;
       bytes += batch.bytes();
       records += batch.size();
       sample.push_back(batch);

@@ -17,6 +17,8 @@ Source Undecoded(const SourceSpec& source);
 
 /// About this many records decide the columns that a view starts with.
 inline constexpr int64_t kSampleRecords = 10'000;
+/// Or as many as fill this.
+inline constexpr int64_t kSampleBytes = 32 << 20;
 
 /// Reads what the pipeline would read next from `source`, going back for earlier records where
 /// that is too few. Bounded in bytes and time; writes nothing. An outage is retryable.

@@ -16,7 +16,8 @@ namespace tailrace {
 namespace {
 
 constexpr int64_t kMostColumns = 100'000;
-/// With the ten seconds that a commit is given, this stays under brokers' default cap of 15 minutes.
+/// With the ten seconds that a commit is given, this stays under brokers' default cap of 15
+/// minutes.
 constexpr std::chrono::minutes kLongestTransaction{14};
 
 std::string SchemeOf(const std::string& location) {
@@ -263,7 +264,9 @@ class SpecChecker {
 
 }  // namespace
 
-void CheckSpec(const PipelineSpec& spec, Problems& problems) { SpecChecker(spec, problems).Check(); }
+void CheckSpec(const PipelineSpec& spec, Problems& problems) {
+  SpecChecker(spec, problems).Check();
+}
 
 LakeOptions WithAbsolutePaths(LakeOptions lake, const std::string& folder) {
   constexpr std::string_view kSqlite = "sqlite:";

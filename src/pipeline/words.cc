@@ -90,9 +90,9 @@ arrow::Status Parse(std::string_view text, std::chrono::milliseconds& duration) 
       return arrow::Status::OK();
     }
   }
-  return ConfigFault(fmt::format(
-      "{} is not a duration. Write a whole number and ms, s, m, h or d, as in \"10s\"",
-      Quoted(text)));
+  return ConfigFault(
+      fmt::format("{} is not a duration. Write a whole number and ms, s, m, h or d, as in \"10s\"",
+                  Quoted(text)));
 }
 
 std::string Spell(std::chrono::milliseconds duration) {

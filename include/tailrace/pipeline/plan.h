@@ -30,7 +30,7 @@ struct Plan {
 
 /// Builds the decoders, views and encoders, adding every fault to `problems`; the plan is of use
 /// only if there are none. A source with inferred columns that feeds a view or a topic is sampled,
-/// unless there are faults without that. Fails only if `sample` does.
+/// unless `sample` is null or there are faults without that. Fails only if `sample` does.
 arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample,
                                  Problems& problems);
 

@@ -1,0 +1,101 @@
+#include <arrow/type.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "cli/briefly.h"
+#include "cli/console.h"
+#include "cli/display.h"
+#include "cli/json.h"
+#include "cli/verbs.h"
+#include "pipeline/words.h"
+#include "tailrace/base/log.h"
+#include "tailrace/pipeline/inspect.h"
+
+namespace tailrace::cli {
+namespace {
+
+Json FaultsJson(const Problems& problems) {
+  Json faults = Json::array();
+  for (const auto& problem : problems.all()) {
+    faults.push_back({{"file", problems.file()},
+                      {"line", problem.line},
+                      {"key", fmt::to_string(fmt::join(problem.key, "."))},
+                      {"message", Redact(problem.message)}});
+  }
+  return faults;
+}
+
+Json StageJson(const StageSpec& stage) {
+  Json json = {{"name", stage.name},
+               {"group", stage.group},
+               {"delivery", stage.exactly_once ? "exactly_once" : "at_least_once"},
+               {"rejects_to", stage.rejects_to}};
+  for (const SourceSpec& source : stage.sources) json["sources"].push_back(source.name);
+  for (const SinkSpec& sink : stage.sinks) {
+    json["sinks"].push_back({{"name", sink.name},
+                             {"from", sink.from},
+                             {stage.to_lake ? "table" : "topic", sink.table + sink.topic}});
+  }
+  return json;
+}
+
+Json PlanJson(const PipelineSpec& spec, const Plan& plan) {
+  Json json = {{"ok", true}, {"faults", Json::array()}, {"name", spec.name}};
+  for (const StageSpec& stage : StagesOf(spec)) json["stages"].push_back(StageJson(stage));
+  for (const auto& [name, schema] : plan.columns) {
+    json["columns"][name] = schema ? Json(Declarations(*schema)) : Json();
+  }
+  json["internal_topics"] = InternalTopics(spec);
+  return json;
+}
+
+std::string StageText(const StageSpec& stage) {
+  const char* kind = stage.to_lake ? "table" : "topic";
+  std::string text = fmt::format("\nStage {}: group {}, {}\n", stage.name, Quoted(stage.group),
+                                 stage.exactly_once ? "exactly once" : "at least once");
+  for (const SourceSpec& source : stage.sources) {
+    text += fmt::format("  source {}: {} from {}\n", Printable(source.name), Spell(source.format),
+                        source.topics.empty() ? "topics that match " + Quoted(source.topic_pattern)
+                                              : fmt::to_string(fmt::join(source.topics, ", ")));
+  }
+  for (const SinkSpec& sink : stage.sinks) {
+    text += fmt::format("  sink {}: {} to {} {}\n", Printable(sink.name), Printable(sink.from),
+                        kind, Quoted(sink.table + sink.topic));
+  }
+  return text + fmt::format("  dead letters to {} {}\n", kind, Quoted(stage.rejects_to));
+}
+
+std::string ColumnsText(std::string_view kind, const std::string& name, const Plan& plan) {
+  std::string text = fmt::format("\nColumns of {} {}\n", kind, Printable(name));
+  const auto& schema = plan.columns.at(name);
+  if (!schema || schema->num_fields() == 0) return text + "  (inferred as records arrive)\n";
+  for (const std::string& column : Declarations(*schema)) text += "  " + Printable(column) + "\n";
+  return text;
+}
+
+std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
+  std::string text = fmt::format("Pipeline {} has no faults.\n", Quoted(spec.name));
+  for (const StageSpec& stage : StagesOf(spec)) text += StageText(stage);
+  for (const SourceSpec& source : spec.sources) text += ColumnsText("source", source.name, plan);
+  for (const ViewSpec& view : spec.views) text += ColumnsText("view", view.name, plan);
+  const std::vector<std::string> topics = InternalTopics(spec);
+  return text + fmt::format("\nInternal topics: {}\n",
+                            topics.empty() ? "none" : fmt::to_string(fmt::join(topics, ", ")));
+}
+
+}  // namespace
+
+arrow::Status Check(const std::string& file, bool json) {
+  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
+  ARROW_ASSIGN_OR_RAISE(const Plan plan, RetryBriefly([&] { return CheckPipeline(draft); }));
+  if (draft.problems.empty()) {
+    return json ? PrintJson(Dump(PlanJson(draft.spec, plan))) : Print(PlanText(draft.spec, plan));
+  }
+  if (json) {
+    ARROW_RETURN_NOT_OK(PrintJson(Dump({{"ok", false}, {"faults", FaultsJson(draft.problems)}})));
+  }
+  return draft.problems.ToStatus();
+}
+
+}  // namespace tailrace::cli

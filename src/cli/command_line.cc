@@ -1,0 +1,326 @@
+#include <algorithm>
+#include <functional>
+#include <span>
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "cli/console.h"
+#include "cli/verbs.h"
+#include "pipeline/not_yet.h"
+#include "pipeline/words.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace::cli {
+namespace {
+
+/// Runs before parsing, whose errors repeat the arguments.
+void RegisterSecrets(std::span<char*> arguments) {
+  std::string_view pending_property;
+  bool after_x = false;
+  for (std::string_view argument : arguments) {
+    if (IsSecretProperty(pending_property)) RegisterSecret(argument);  // As in `-X name value`.
+    const bool is_x = argument == "-X";
+    if (argument.starts_with("-X")) argument.remove_prefix(2);
+    pending_property = after_x && !argument.contains('=') ? argument : "";
+    after_x = is_x;
+    for (size_t at = 0; (at = argument.find('=')) != std::string_view::npos;) {
+      const std::string_view before = argument.substr(0, at);
+      argument.remove_prefix(at + 1);
+      if (IsSecretProperty(before.substr(before.find_last_of(" ,:-") + 1))) {
+        RegisterSecret(argument);
+      }
+    }
+  }
+}
+
+std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
+/// Adds options to one verb.
+class Verb {
+ public:
+  explicit Verb(CLI::App& app) : app_(app) {}
+
+  CLI::Option* Text(const std::string& name, const std::string& kind, std::string& value,
+                    const std::string& help) {
+    return app_.add_option(name, value, help)->type_name(kind)->check(NotEmpty);
+  }
+
+  CLI::Option* List(const std::string& name, const std::string& kind,
+                    std::vector<std::string>& values, const std::string& help) {
+    return app_.add_option(name, values, help)
+        ->type_name(kind)
+        ->allow_extra_args(!name.starts_with('-'));
+  }
+
+  CLI::Option* Flag(const std::string& name, bool& value, const std::string& help) {
+    return app_.add_flag(name, value, help);
+  }
+
+  /// An option whose text `take` parses and stores.
+  CLI::Option* Parsed(const std::string& name, const std::string& kind, const std::string& help,
+                      std::function<arrow::Status(const std::string&)> take) {
+    const auto store = [name, take = std::move(take)](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        const arrow::Status status = take(text);
+        if (!status.ok()) throw CLI::ValidationError(name, status.message());
+      }
+      return true;
+    };
+    return app_.add_option(name, CLI::callback_t(store), help)->type_name(kind);
+  }
+
+  template <typename T>
+  void Word(const std::string& name, T& value, const std::string& help) {
+    Parsed(name, "WORD", fmt::format("{}: {}", help, fmt::join(WordsFor(value), ", ")),
+           [&value](const std::string& text) { return Parse(text, value); });
+  }
+
+  template <typename T>
+  void Place(const std::string& name, T& value, const std::string& help) {
+    Parsed(name, "WHERE", help + ": earliest, latest, a time, or group:NAME",
+           [&value](const std::string& text) {
+             Start start;
+             ARROW_RETURN_NOT_OK(Parse(text, start));
+             value = start;
+             return arrow::Status::OK();
+           });
+  }
+
+  template <typename T>
+  void Number(const std::string& name, T& value, T most, const std::string& help) {
+    Parsed(name, "N", help, [&value, most](const std::string& text) {
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+      if (error == std::errc() && *end == '\0' && value >= 1 && value <= most) {
+        return arrow::Status::OK();
+      }
+      return ConfigFault(fmt::format("{} is not a whole number from 1 to {}", Quoted(text), most));
+    });
+  }
+
+  void Kafka(ClientOptions& kafka) {
+    Text("-b,--brokers", "HOST:PORT", kafka.brokers, "Kafka brokers, comma-separated")->required();
+    Parsed("-X", "NAME=VALUE", "A librdkafka property; may be repeated",
+           [&kafka](const std::string& text) {
+             const size_t equals = text.find('=');
+             if (equals == std::string::npos) return ConfigFault("write it as -X property=value");
+             const std::string name = text.substr(0, equals);
+             return CheckClientProperty(name, kafka.properties[name] = text.substr(equals + 1));
+           })
+        ->take_all();
+  }
+
+  void Encoding(Format& format, Compression& compression) {
+    Word("--format", format, "The values' format (default json)");
+    Word("--compression", compression, "Of each value (default none)");
+  }
+
+  void File(std::string& file) { Text("FILE", "", file, "A pipeline file (.toml)")->required(); }
+
+  void Job(JobArguments& job) {
+    constexpr int kMostThreads = 1024;
+    Flag("--until-end", job.options.until_end,
+         "Stop once all that the topics held at the start is committed");
+    Number("--threads", job.options.threads, kMostThreads, "Worker threads (default: every core)");
+    Text("--summary", "FILE", job.summary_file, "Write counts of committed work here at exit");
+  }
+
+ private:
+  CLI::App& app_;
+};
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "tailrace " TAILRACE_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.get_formatter()->label("SUBCOMMAND", "VERB");
+    app_.footer(
+        "Start with `tailrace demo`. `tailrace VERB --help` has examples.\n"
+        "Exit status: 0 for success, 1 for a failure while running, 2 for a fault in the "
+        "arguments\n"
+        "or the file.");
+    AddDemo();
+    AddIngest();
+    AddFileVerbs();
+    AddTail();
+    AddProduce();
+  }
+
+  arrow::Status Run(int argc, char** argv) {
+    const std::span<char*> arguments(argv + 1, argv + argc);
+    RegisterSecrets(arguments);
+    if (arguments.empty()) {
+      ARROW_RETURN_NOT_OK(Print(app_.help()));
+      return ConfigFault("name a verb");
+    }
+    ARROW_RETURN_NOT_OK(CheckNames(arguments));
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      std::ostringstream text;
+      app_.exit(request, text);
+      return Print(text.str());
+    } catch (const CLI::ParseError& error) {
+      const bool has_verb = actions_.contains(arguments[0]);
+      return ConfigFault(fmt::format("{}. See `tailrace {}--help`", error.what(),
+                                     has_verb ? arguments[0] + std::string(" ") : ""));
+    }
+    if (app_.get_subcommands().empty()) return ConfigFault("name a verb. See `tailrace --help`");
+    return actions_.at(app_.get_subcommands().front()->get_name())();
+  }
+
+ private:
+  /// CLI11 would say only that an argument was not expected.
+  arrow::Status CheckNames(std::span<char*> arguments) {
+    const std::string name = arguments[0];
+    if (name.starts_with('-')) return arrow::Status::OK();
+    if (!actions_.contains(name)) {
+      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kVerb, name));
+      std::vector<std::string> verbs;
+      for (const auto& [verb, action] : actions_) verbs.push_back(verb);
+      return ConfigFault(fmt::format("unknown verb {}.{} The verbs are {}", Quoted(name),
+                                     DidYouMean(name, verbs), fmt::join(verbs, ", ")));
+    }
+    std::vector<std::string> known;
+    for (const CLI::Option* option : app_.get_subcommand(name)->get_options()) {
+      for (const std::string& flag : option->get_lnames()) known.push_back("--" + flag);
+    }
+    for (const std::string_view argument : arguments) {
+      if (argument == "--") break;
+      const std::string flag(argument.substr(0, argument.find('=')));
+      if (!flag.starts_with("--") || std::ranges::contains(known, flag)) continue;
+      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFlag, name + " " + flag));
+      return ConfigFault(fmt::format("unknown flag {}.{} See `tailrace {} --help`", Quoted(flag),
+                                     DidYouMean(flag, known), name));
+    }
+    return arrow::Status::OK();
+  }
+
+  Verb Add(const std::string& name, const std::string& purpose,
+           const std::vector<std::string>& examples, std::function<arrow::Status()> action) {
+    CLI::App& app = *app_.add_subcommand(name, purpose)->group("VERBS");
+    app.footer(fmt::format("EXAMPLES:\n  {}", fmt::join(examples, "\n  ")));
+    actions_[name] = std::move(action);
+    Verb verb(app);
+    verb.Flag("--json", json_, "Machine-readable output");
+    return verb;
+  }
+
+  void AddDemo() {
+    Verb verb = Add("demo", "Run the main job with nothing else installed",
+                    {"tailrace demo", "tailrace demo --input orders.jsonl --dir my-lake --keep"},
+                    [this] { return Demo(demo_, json_); });
+    verb.Text("--input", "FILE", demo_.input, "JSON Lines to use instead of made-up events");
+    verb.Text("--dir", "DIR", demo_.folder, "Where the lake goes (default tailrace-demo)");
+    verb.Flag("--keep", demo_.keep, "Leave the broker up for the other verbs");
+  }
+
+  void AddIngest() {
+    Verb verb = Add(
+        "ingest", "Copy topics to tables of the same name, exactly once",
+        {"tailrace ingest orders -b localhost:9092 --catalog sqlite:lake.sqlite --data lake/",
+         "tailrace ingest orders -b localhost:9092 --catalog sqlite:lake.sqlite --print-config"},
+        [this] { return Ingest(ingest_, job_, json_); });
+    verb.List("TOPIC", "", ingest_.source.topics, "The topics to read")->required();
+    verb.Kafka(ingest_.kafka);
+    verb.Text("--catalog", "sqlite:PATH", ingest_.lake.catalog, "The lake's catalog")->required();
+    verb.Text("--data", "DIR", ingest_.lake.data, "Where a new lake keeps its files");
+    verb.Encoding(ingest_.source.format, ingest_.source.compression);
+    verb.Text("--name", "NAME", ingest_.name,
+              "Names the pipeline and its consumer group (default: from the topics and the lake)");
+    verb.Place("--start", ingest_.source.start, "Where a new pipeline begins (default earliest)");
+    verb.Flag("--print-config", ingest_.print_config, "Print this job as a pipeline file instead")
+        ->excludes("--json");
+    verb.Job(job_);
+  }
+
+  void AddFileVerbs() {
+    constexpr int64_t kMostPreviewed = 100'000;
+    Verb run = Add("run", "Run a pipeline file",
+                   {"tailrace run shop.toml", "tailrace run shop.toml --until-end --json"},
+                   [this] { return cli::Run(file_, job_, json_); });
+    run.File(file_);
+    run.Job(job_);
+
+    Verb check = Add("check", "List a pipeline file's faults, or else its stages and schemas",
+                     {"tailrace check shop.toml"}, [this] { return Check(file_, json_); });
+    check.File(file_);
+
+    Verb preview = Add(
+        "preview", "Show what each sink would get from some records",
+        {"tailrace preview shop.toml", "tailrace preview shop.toml --input orders=orders.jsonl"},
+        [this] { return Preview(file_, preview_, json_); });
+    preview.File(file_);
+    preview.List("--input", "SOURCE=FILE", preview_.inputs,
+                 "Read a source from a file instead of Kafka; may be repeated");
+    preview.Number("-n,--limit", preview_.limit, kMostPreviewed,
+                   "Records to take from each source (default 20)");
+
+    Verb offsets = Add(
+        "offsets", "Show a pipeline's positions and lag, or move it",
+        {"tailrace offsets shop.toml", "tailrace offsets shop.toml --reset 2026-01-31T09:00:00Z"},
+        [this] { return ShowOffsets(file_, reset_, json_); });
+    offsets.File(file_);
+    offsets.Place("--reset", reset_, "Move a stopped pipeline");
+  }
+
+  void AddTail() {
+    Verb verb = Add("tail", "Show a topic as a table or JSON Lines",
+                    {"tailrace tail orders -b localhost:9092 --limit 10 --metadata",
+                     "tailrace tail orders -b localhost:9092 --start latest --follow --json"},
+                    [this] { return Tail(tail_, json_); });
+    verb.Text("TOPIC", "", tail_.topic, "The topic to read")->required();
+    verb.Kafka(tail_.kafka);
+    verb.Encoding(tail_.format, tail_.compression);
+    verb.Place("--start", tail_.start, "Where to begin (default earliest)");
+    verb.Number("-n,--limit", tail_.limit, INT64_MAX, "Stop after this many rows");
+    verb.Flag("-f,--follow", tail_.follow, "Go on past the topic's present end");
+    verb.Flag("--metadata", tail_.metadata, "Show partition, offset, timestamp, key and headers");
+  }
+
+  void AddProduce() {
+    constexpr int32_t kMostPartitions = 10'000;
+    Verb verb =
+        Add("produce", "Write JSON Lines to a topic, in any format",
+            {"tailrace produce orders orders.jsonl -b localhost:9092 --key id",
+             "echo '{\"id\": 1}' | tailrace produce orders -b localhost:9092 --format arrow"},
+            [this] { return Produce(produce_, json_); });
+    verb.Text("TOPIC", "", produce_.topic, "The topic to write, made if need be")->required();
+    verb.Text("FILE", "", produce_.file, "JSON Lines (default: standard input)");
+    verb.Kafka(produce_.kafka);
+    verb.Encoding(produce_.encoding.format, produce_.encoding.compression);
+    verb.List("--key", "FIELD,...", produce_.encoding.key,
+              "Key each record by these fields: as text if one, else as JSON")
+        ->delimiter(',');
+    verb.List("--column-type", "'NAME TYPE'", produce_.encoding.column_types,
+              "For arrow, pins a column's type; may be repeated");
+    verb.Number("--partitions", produce_.partitions, kMostPartitions,
+                "For a new topic (default: the broker's)");
+  }
+
+  CLI::App app_{
+      "Tailrace moves Kafka topics through SQL into DuckLake tables or other topics, "
+      "exactly once.",
+      "tailrace"};
+  std::map<std::string, std::function<arrow::Status()>> actions_;
+  bool json_ = false;
+  std::string file_;
+  JobArguments job_;
+  std::optional<Start> reset_;
+  DemoArguments demo_;
+  IngestArguments ingest_;
+  PreviewArguments preview_;
+  TailArguments tail_;
+  ProduceArguments produce_;
+};
+
+}  // namespace
+
+arrow::Status RunCommand(int argc, char** argv) { return CommandLine().Run(argc, argv); }
+
+}  // namespace tailrace::cli

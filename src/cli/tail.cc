@@ -1,0 +1,98 @@
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "cli/briefly.h"
+#include "cli/console.h"
+#include "cli/display.h"
+#include "cli/signals.h"
+#include "cli/verbs.h"
+#include "pipeline/topic_reader.h"
+#include "tailrace/base/waiter.h"
+#include "tailrace/runtime/positions.h"
+
+namespace tailrace::cli {
+namespace {
+
+arrow::Result<TopicReader> OpenReader(const TailArguments& arguments, Cluster& cluster) {
+  ARROW_ASSIGN_OR_RAISE(const auto topics, cluster.DescribeTopics({arguments.topic}));
+  if (topics.empty()) {
+    ARROW_ASSIGN_OR_RAISE(const auto known, cluster.ListTopics());
+    return arrow::Status::Invalid("topic ", Quoted(arguments.topic), " does not exist.",
+                                  DidYouMean(arguments.topic, known),
+                                  " Check its name and --brokers");
+  }
+  ARROW_ASSIGN_OR_RAISE(const Positions positions, ResolveStart(cluster, topics, arguments.start));
+  ARROW_ASSIGN_OR_RAISE(Offsets ends, cluster.OffsetsAt(PartitionsOf(topics), kLatestTime));
+  Offsets starts;
+  for (const auto& [partition, position] : positions) {
+    starts[partition] = position.next_offset;
+    if (arguments.follow) ends[partition] = TopicReader::kNoEnd;
+  }
+  return TopicReader::Open(arguments.kafka, cluster, "tailrace-tail", starts, ends);
+}
+
+class RecordPrinter {
+ public:
+  RecordPrinter(const TailArguments& arguments, bool json)
+      : arguments_(arguments), json_(json), rows_left_(arguments.limit) {}
+
+  bool done() const { return rows_left_ == 0 || ReaderHasGone(); }
+
+  arrow::Status Add(const Records& records) {
+    for (int64_t index = 0; index < records.size() && !done(); ++index) {
+      ARROW_ASSIGN_OR_RAISE(const std::vector<Shown> rows,
+                            ShowRecord(records, index, arguments_.format, arguments_.compression));
+      for (const Shown& shown : rows) {
+        if (done()) break;
+        AddRow(shown, records[index], records.origin().partition);
+        --rows_left_;
+        if (grid_.page_is_full() || lines_.size() > kBufferBytes) ARROW_RETURN_NOT_OK(Flush());
+      }
+    }
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Flush() { return Print(json_ ? std::exchange(lines_, "") : grid_.TakePage()); }
+
+ private:
+  static constexpr size_t kBufferBytes = 64 << 10;
+
+  void AddRow(const Shown& shown, const RecordView& record, int32_t partition) {
+    if (json_) {
+      return AppendJsonLine(arguments_.metadata ? EnvelopeJson(shown, record, partition)
+                                                : RowJson(shown, &record, partition),
+                            lines_);
+    }
+    AddToGrid(shown, &record, partition,
+              arguments_.metadata ? MetadataCells(record, partition) : Grid::Cells(), grid_);
+  }
+
+  const TailArguments& arguments_;
+  const bool json_;
+  int64_t rows_left_;
+  std::string lines_;
+  Grid grid_;
+};
+
+}  // namespace
+
+arrow::Status Tail(const TailArguments& arguments, bool json) {
+  ARROW_RETURN_NOT_OK(CheckTopicName(arguments.topic));
+  ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(arguments.kafka));
+  const StopOnSignal stop;
+  ARROW_ASSIGN_OR_RAISE(TopicReader reader,
+                        RetryBriefly([&] { return OpenReader(arguments, *cluster); }));
+  Waiter waiter(stop.token());
+  RecordPrinter printer(arguments, json);
+  const auto next = [&] { return reader.Next(); };
+  while (!reader.done() && !printer.done() && !stop.token().stop_requested()) {
+    const auto batches = arguments.follow ? waiter.RetryFor(next) : RetryBriefly(next);
+    if (batches.status().IsCancelled()) break;
+    if (!batches.ok()) return batches.status() & printer.Flush();
+    for (const Records& records : *batches) ARROW_RETURN_NOT_OK(printer.Add(records));
+    if (arguments.follow) ARROW_RETURN_NOT_OK(printer.Flush());
+  }
+  return printer.Flush();
+}
+
+}  // namespace tailrace::cli

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <arrow/status.h>
+
+#include "pipeline/line_encoder.h"
+#include "tailrace/pipeline/job.h"
+#include "tailrace/pipeline/spec.h"
+
+namespace tailrace::cli {
+
+/// What `ingest` and `run` share.
+struct JobArguments {
+  JobOptions options;
+  std::string summary_file;
+};
+
+struct IngestArguments {
+  ClientOptions kafka;
+  LakeOptions lake;
+  SourceSpec source;
+  std::string name;
+  bool print_config = false;
+};
+
+struct DemoArguments {
+  std::string input;
+  std::string folder = "tailrace-demo";
+  bool keep = false;
+};
+
+struct PreviewArguments {
+  /// Each is `SOURCE=FILE`.
+  std::vector<std::string> inputs;
+  int64_t limit = 20;
+};
+
+struct TailArguments {
+  ClientOptions kafka;
+  std::string topic;
+  Format format = Format::kJson;
+  Compression compression = Compression::kNone;
+  Start start;
+  int64_t limit = INT64_MAX;
+  bool follow = false;
+  bool metadata = false;
+};
+
+struct ProduceArguments {
+  ClientOptions kafka;
+  std::string topic;
+  std::string file = "-";
+  LineEncoderOptions encoding;
+  int32_t partitions = -1;
+};
+
+// `json` asks for machine-readable results.
+arrow::Status Demo(const DemoArguments& arguments, bool json);
+arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, bool json);
+arrow::Status Run(const std::string& file, const JobArguments& arguments, bool json);
+arrow::Status Check(const std::string& file, bool json);
+arrow::Status Preview(const std::string& file, const PreviewArguments& arguments, bool json);
+arrow::Status Tail(const TailArguments& arguments, bool json);
+arrow::Status Produce(const ProduceArguments& arguments, bool json);
+arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset, bool json);
+
+/// Parses the command line and runs its verb.
+arrow::Status RunCommand(int argc, char** argv);
+
+}  // namespace tailrace::cli

@@ -1,0 +1,181 @@
+#include "tailrace/pipeline/inspect.h"
+
+#include <algorithm>
+#include <set>
+
+#include <arrow/buffer.h>
+#include <arrow/io/file.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "pipeline/line_reader.h"
+#include "pipeline/lineage.h"
+#include "pipeline/sample.h"
+#include "pipeline/words.h"
+#include "tailrace/base/status.h"
+#include "tailrace/codec/arrow_ipc.h"
+
+namespace tailrace {
+namespace {
+
+arrow::Status CheckLake(PipelineDraft& draft) {
+  if (!draft.spec.lake || draft.problems.Concern({"lake"})) return arrow::Status::OK();
+  const auto lake = Lake::OpenIfExists(*draft.spec.lake);
+  if (FailureOf(lake.status()) == Failure::kConfig) {
+    draft.problems.Check({"lake"}, lake.status());
+    return arrow::Status::OK();
+  }
+  ARROW_RETURN_NOT_OK(lake.status());
+  if (!*lake && draft.spec.lake->data.empty()) {
+    draft.problems.Add({"lake", "data"},
+                       "there is no lake at this catalog yet, and a new one needs "
+                       "a folder for its files. Add data = \"lake/data\"");
+  }
+  draft.spec.name = ResolveName(draft.spec.name, lake->get());
+  return arrow::Status::OK();
+}
+
+arrow::Result<std::vector<Records>> SampleKafka(const PipelineSpec& spec, const SourceSpec& source,
+                                                int64_t records) {
+  ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(spec.kafka));
+  return SampleSource(spec, source, *cluster, records);
+}
+
+arrow::Result<Records> ReadWhole(const std::string& path, const TopicPartition& origin) {
+  ARROW_ASSIGN_OR_RAISE(const auto file, arrow::io::ReadableFile::Open(path));
+  ARROW_ASSIGN_OR_RAISE(const int64_t bytes, file->GetSize());
+  if (bytes > ArrowLimits().max_bytes) {
+    return arrow::Status::Invalid("it is larger than one record may be, ",
+                                  ArrowLimits().max_bytes >> 20, " MiB");
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto buffer, file->Read(bytes));
+  RecordsBuilder builder;
+  builder.Append({.value = std::string_view(*buffer), .offset = 1});
+  return builder.Finish(origin);
+}
+
+arrow::Result<std::vector<Records>> SampleFile(const std::string& path, const SourceSpec& source,
+                                               int64_t records) {
+  const TopicPartition origin{source.topics.front(), 0};
+  if (source.format == Format::kArrow) {
+    const auto whole = ReadWhole(path, origin);
+    if (whole.ok()) return std::vector{*whole};
+    return ConfigFault(fmt::format("cannot read {}: {}", Quoted(path), whole.status().message()));
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto reader, LineReader::Open(path, kJsonMaxBytes));
+  std::vector<Records> sample;
+  for (int64_t bytes = 0; records > 0 && bytes < kSampleBytes;) {
+    ARROW_ASSIGN_OR_RAISE(const Records lines, reader->Next(origin));
+    if (lines.empty()) break;
+    records -= lines.size();
+    bytes += lines.bytes();
+    sample.push_back(lines);
+  }
+  return sample;
+}
+
+/// A file has no topic, so it goes by the source's first. For a pattern, the source's name stands
+/// for the topic and for each capture.
+void ReadFromFile(PipelineSpec& spec, SourceSpec& source) {
+  source.compression = Compression::kNone;
+  if (source.topic_pattern.empty()) return;
+  Problems reported_by_planning;
+  const Lineage lineage(spec, reported_by_planning);
+  source.topic_pattern.clear();
+  source.topics = {CheckTopicName(source.name).ok() ? source.name : "input"};
+  for (SinkSpec& sink : spec.sinks) {
+    for (int capture = 1; capture <= 9 && lineage.Feeds(source, sink.from); ++capture) {
+      sink.table = ReplaceAll(sink.table, fmt::format("{{{}}}", capture), source.topics[0]);
+    }
+  }
+}
+
+arrow::Status PrepareForPreview(PipelineSpec& spec, const PreviewOptions& options) {
+  std::vector<std::string> names;
+  for (SourceSpec& source : spec.sources) {
+    names.push_back(source.name);
+    if (source.on_bad_record != OnBadRecord::kRescue) source.on_bad_record.reset();
+    if (options.inputs.contains(source.name)) ReadFromFile(spec, source);
+  }
+  for (const auto& [name, path] : options.inputs) {
+    if (!std::ranges::contains(names, name)) {
+      return ConfigFault(
+          fmt::format("there is an input for {}, but no such source.{} Use one of: {}",
+                      Quoted(name), DidYouMean(name, names), fmt::join(names, ", ")));
+    }
+  }
+  return arrow::Status::OK();
+}
+
+/// Pipes up to `records` of `sample`, an equal share from each partition as far as they have one.
+arrow::Status PipeSome(const std::vector<Records>& sample, int64_t records, TestDriver& driver) {
+  std::map<TopicPartition, int64_t> unread;
+  for (const Records& batch : sample) unread[batch.origin()] += batch.size();
+  std::map<TopicPartition, int64_t> shares;
+  for (bool any_left = true; any_left && records > 0;) {
+    any_left = false;
+    for (auto& [origin, left] : unread) {
+      if (left == 0 || records == 0) continue;
+      --left;
+      --records;
+      ++shares[origin];
+      any_left = true;
+    }
+  }
+  for (const Records& batch : sample) {
+    const int64_t count = std::min(batch.size(), shares[batch.origin()]);
+    shares[batch.origin()] -= count;
+    if (count > 0) ARROW_RETURN_NOT_OK(driver.Pipe(batch.Slice(0, count)));
+  }
+  return arrow::Status::OK();
+}
+
+}  // namespace
+
+arrow::Result<Plan> CheckPipeline(PipelineDraft& draft) {
+  ARROW_RETURN_NOT_OK(CheckLake(draft));
+  const auto sample = [&](const SourceSpec& source) {
+    return SampleKafka(draft.spec, source, kSampleRecords);
+  };
+  return PlanPipeline(draft.spec, sample, draft.problems);
+}
+
+arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewOptions& options) {
+  PipelineSpec& spec = draft.spec;
+  ARROW_RETURN_NOT_OK(CheckLake(draft));
+  ARROW_RETURN_NOT_OK(PlanPipeline(spec, nullptr, draft.problems));
+  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
+  ARROW_RETURN_NOT_OK(PrepareForPreview(spec, options));
+
+  std::map<std::string, std::vector<Records>> samples;
+  const int64_t records = std::max(options.records, kSampleRecords);
+  for (const SourceSpec& source : spec.sources) {
+    const auto input = options.inputs.find(source.name);
+    ARROW_ASSIGN_OR_RAISE(samples[source.name], input == options.inputs.end()
+                                                    ? SampleKafka(spec, source, records)
+                                                    : SampleFile(input->second, source, records));
+  }
+  const auto sample = [&](const SourceSpec& source) { return samples.at(source.name); };
+  ARROW_ASSIGN_OR_RAISE(const Plan plan, PlanPipeline(spec, sample, draft.problems));
+  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
+
+  ARROW_ASSIGN_OR_RAISE(const auto driver, TestDriver::Make(plan.topology));
+  std::set<std::string> piped_topics;  // The driver gives a record to every source of its topic.
+  for (auto& [name, batches] : samples) {
+    std::erase_if(batches,
+                  [&](auto& batch) { return piped_topics.contains(batch.origin().topic); });
+    ARROW_RETURN_NOT_OK(PipeSome(batches, options.records, *driver));
+    for (const Records& batch : batches) piped_topics.insert(batch.origin().topic);
+  }
+  PreviewResult result{.rejects = driver->DrainRejects()};
+  for (const std::string& table : driver->table_names()) {
+    ARROW_ASSIGN_OR_RAISE(result.tables[table], driver->Table(table));
+  }
+  for (const SinkSpec& sink : spec.sinks) {
+    if (!sink.topic.empty()) result.topics[sink.topic].append_range(driver->Drain(sink.topic));
+  }
+  return result;
+}
+
+}  // namespace tailrace

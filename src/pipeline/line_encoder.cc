@@ -1,0 +1,197 @@
+#include "pipeline/line_encoder.h"
+
+#include <algorithm>
+
+#include <arrow/record_batch.h>
+#include <arrow/util/base64.h>
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "pipeline/codecs.h"
+#include "pipeline/json_text.h"
+#include "pipeline/words.h"
+#include "tailrace/base/status.h"
+#include "tailrace/record/metadata.h"
+
+namespace tailrace {
+namespace {
+
+using BadLine = LineEncoder::BadLine;
+using Text = std::optional<std::string>;
+
+Text TextOf(const JsonValue& value) {
+  return value.kind == JsonValue::Kind::kNull ? Text() : value.text;
+}
+
+bool IsNamed(const JsonField& field, const std::string& name) {
+  return Lower(field.name) == Lower(name);
+}
+
+arrow::Result<Text> KeyOf(const std::vector<JsonField>& fields,
+                          const std::vector<std::string>& names) {
+  std::string object;
+  for (const std::string& name : names) {
+    const auto is_key = [&](const JsonField& field) { return IsNamed(field, name); };
+    if (const auto count = std::ranges::count_if(fields, is_key); count != 1) {
+      return arrow::Status::Invalid("it has ", count == 0 ? "no" : "more than one", " field ",
+                                    Quoted(name), " for the key");
+    }
+    const JsonValue& value = std::ranges::find_if(fields, is_key)->value;
+    if (names.size() == 1) return TextOf(value);
+    object += object.empty() ? '{' : ',';
+    AppendJsonString(name, object);
+    object += ':';
+    if (value.kind == JsonValue::Kind::kString) {
+      AppendJsonString(value.text, object);
+    } else {
+      object += value.text;
+    }
+  }
+  return object + '}';
+}
+
+/// The value for a format that has no fields.
+arrow::Result<Text> OnlyValue(std::vector<JsonField> fields, const LineEncoderOptions& options) {
+  for (const std::string& name : options.key) {
+    if (fields.size() > 1) std::erase_if(fields, [&](auto& field) { return IsNamed(field, name); });
+  }
+  if (fields.size() != 1) {
+    return arrow::Status::Invalid("the format ", Spell(options.format), " takes one field beside ",
+                                  "the key, as in {\"value\": \"...\"}, not ", fields.size());
+  }
+  Text text = TextOf(fields[0].value);
+  if (!text || options.format == Format::kText) return text;
+  const arrow::Result<std::string> bytes = arrow::util::base64_decode(*text);
+  if (fields[0].value.kind != JsonValue::Kind::kString || !bytes.ok()) {
+    return arrow::Status::Invalid("the format bytes takes a string in base64");
+  }
+  return *bytes;
+}
+
+/// Encodes `rows`, of which row i has the key and number of `lines[i]`.
+arrow::Status AppendEncoded(const Encoder& encoder, const std::shared_ptr<arrow::RecordBatch>& rows,
+                            const Records& lines, RecordsBuilder& out,
+                            std::optional<BadLine>& bad) {
+  std::vector<int32_t> breaks;
+  for (int32_t row = 1; row < lines.size(); ++row) {
+    if (lines[row].key != lines[row - 1].key) breaks.push_back(row);
+  }
+  ARROW_ASSIGN_OR_RAISE(const Encoded encoded,
+                        encoder.Encode({lines.origin().topic, rows, nullptr, breaks}));
+  if (!encoded.faults.empty()) {
+    const auto& fault = *encoded.faults.begin();
+    bad = {lines[fault.index].offset, encoded.faults.detail(fault)};
+  }
+  for (int64_t index = 0; index < encoded.values->length(); ++index) {
+    RecordView record = lines[encoded.row_of_value[index]];
+    record.value = (*encoded.values)[index];
+    out.Append(record);
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Result<Records> Compress(const Records& records, Compression compression,
+                                std::optional<BadLine>& bad) {
+  const auto values = arrow::RecordBatch::Make(arrow::schema({{"value", arrow::binary()}}),
+                                               records.size(), {records.columns().values});
+  RecordsBuilder builder;
+  ARROW_RETURN_NOT_OK(
+      AppendEncoded(*EncoderFor(Format::kBytes, compression), values, records, builder, bad));
+  return builder.Finish(records.origin());
+}
+
+void CheckSizes(const Records& records, int64_t max_record_bytes, std::optional<BadLine>& bad) {
+  constexpr int64_t kFramingBytes = 128;  // Of a batch of one record.
+  for (int64_t index = 0; index < records.size() && !bad; ++index) {
+    const RecordView record = records[index];
+    const int64_t bytes =
+        std::ssize(record.key.value_or("")) + std::ssize(record.value.value_or(""));
+    if (bytes > max_record_bytes - kFramingBytes) {
+      bad = {record.offset,
+             fmt::format("its record has {} bytes, and the topic's max.message.bytes is {}", bytes,
+                         max_record_bytes)};
+    }
+  }
+}
+
+}  // namespace
+
+arrow::Result<LineEncoder> LineEncoder::Make(LineEncoderOptions options) {
+  LineEncoder encoder;
+  if (options.format == Format::kArrow) {
+    ARROW_ASSIGN_OR_RAISE(encoder.decoder_, DecoderFor({.column_types = options.column_types}));
+    encoder.schema_ = encoder.decoder_->columns();
+  } else if (!options.column_types.empty()) {
+    return ConfigFault("column types apply only to the format arrow. Remove them");
+  }
+  encoder.options_ = std::move(options);
+  return encoder;
+}
+
+Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) const {
+  const bool has_fields = options_.format == Format::kJson || options_.format == Format::kArrow;
+  RecordsBuilder builder;
+  const auto append = [&](RecordView line) -> arrow::Status {
+    if (const auto why = WhyNotJson(*line.value)) {
+      return arrow::Status::Invalid("not valid JSON (", *why, "); each line must be one whole ",
+                                    "value, in UTF-8");
+    }
+    std::vector<JsonField> fields;
+    if (!has_fields || !options_.key.empty()) fields = FieldsOf(*line.value);
+    Text key;
+    Text value;
+    if (!options_.key.empty()) {
+      ARROW_ASSIGN_OR_RAISE(key, KeyOf(fields, options_.key));
+      line.key = key;
+    }
+    if (!has_fields) {
+      ARROW_ASSIGN_OR_RAISE(value, OnlyValue(std::move(fields), options_));
+      line.value = value;
+    }
+    builder.Append(line);
+    return arrow::Status::OK();
+  };
+  for (int64_t index = 0; index < lines.size() && !bad; ++index) {
+    if (const auto status = append(lines[index]); !status.ok()) {
+      bad = {lines[index].offset, status.message()};
+    }
+  }
+  return builder.Finish(lines.origin());
+}
+
+arrow::Result<Records> LineEncoder::ToArrow(const Records& lines, std::optional<BadLine>& bad) {
+  const auto encoder = EncoderFor(Format::kArrow, Compression::kNone);
+  RecordsBuilder builder;
+  const auto take = [&](const Records& piece, const Decoded& decoded) {
+    if (!bad && !decoded.faults.empty()) {
+      const auto& fault = *decoded.faults.begin();
+      bad = {piece[fault.index].offset, decoded.faults.detail(fault)};
+    }
+    if (bad) return arrow::Status::OK();
+    return AppendEncoded(*encoder, WithPayloadNames(*decoded.rows), piece, builder, bad);
+  };
+  ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder_, lines, schema_, take));
+  return builder.Finish(lines.origin());
+}
+
+arrow::Result<LineEncoder::Output> LineEncoder::Encode(const Records& lines,
+                                                       int64_t max_record_bytes) {
+  if (lines.empty()) return Output();
+  std::optional<BadLine> bad;
+  Records records = AddKeys(lines, bad);
+  if (!bad && options_.format == Format::kArrow) {
+    ARROW_ASSIGN_OR_RAISE(records, ToArrow(records, bad));
+  }
+  if (!bad && options_.compression != Compression::kNone) {
+    ARROW_ASSIGN_OR_RAISE(records, Compress(records, options_.compression, bad));
+  }
+  CheckSizes(records, max_record_bytes, bad);
+  if (!bad) return Output{std::move(records), lines.size()};
+  // A later step may yet find an earlier line bad.
+  ARROW_ASSIGN_OR_RAISE(Output before,
+                        Encode(lines.Slice(0, *lines.Find(bad->number)), max_record_bytes));
+  if (!before.bad_line) before.bad_line = std::move(bad);
+  return before;
+}
+
+}  // namespace tailrace

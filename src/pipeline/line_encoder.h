@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <arrow/result.h>
+
+#include "tailrace/codec/codec.h"
+#include "tailrace/pipeline/spec.h"
+
+namespace tailrace {
+
+struct LineEncoderOptions {
+  Format format = Format::kJson;
+  Compression compression = Compression::kNone;
+  /// The fields that make each record's key: as text if there is one, else as a JSON object.
+  std::vector<std::string> key;
+  /// For Arrow: columns whose types are not to be inferred.
+  std::vector<std::string> column_types;
+};
+
+/// Turns the JSON Lines that `LineReader` gives into records of any format.
+class LineEncoder {
+ public:
+  struct BadLine {
+    int64_t number;
+    std::string why;
+  };
+
+  struct Output {
+    /// Made of every line before `bad_line`.
+    Records records;
+    int64_t lines = 0;
+    std::optional<BadLine> bad_line;
+  };
+
+  /// A failure is a configuration fault.
+  static arrow::Result<LineEncoder> Make(LineEncoderOptions options);
+
+  /// A line is bad too if its key and value take more than `max_record_bytes`.
+  arrow::Result<Output> Encode(const Records& lines, int64_t max_record_bytes);
+
+ private:
+  // Each step stops at the first bad line, which it puts in `bad`.
+  Records AddKeys(const Records& lines, std::optional<BadLine>& bad) const;
+  arrow::Result<Records> ToArrow(const Records& lines, std::optional<BadLine>& bad);
+
+  LineEncoderOptions options_;
+  std::shared_ptr<Decoder> decoder_;
+  std::shared_ptr<arrow::Schema> schema_;
+};
+
+}  // namespace tailrace

@@ -1,0 +1,37 @@
+"""What the tests of the verbs share."""
+
+import json
+from pathlib import Path
+
+from testbed.kafka import unique_name
+
+
+class Pipeline:
+    """A pipeline file with a unique name. `sections` follow [kafka] and, if given, [lake]."""
+
+    def __init__(self, folder: Path, brokers: str, sections: str, lake=None, top: str = ""):
+        self.name = unique_name("p")
+        self.path = folder / f"{self.name}.toml"
+        text = f'name = "{self.name}"\n{top}\n[kafka]\nbrokers = "{brokers}"\n'
+        if lake:
+            text += f'[lake]\ncatalog = "{lake.catalog}"\ndata = "{lake.data}"\n'
+        self.path.write_text(text + sections)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def filled_topic(kafka, records, **options) -> str:
+    topic = kafka.create_topic(**options)
+    kafka.produce(topic, records)
+    return topic
+
+
+def json_lines(text: str) -> list:
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def counts(process) -> tuple[int, int, int]:
+    """Returns records in, rows out and rejected, from the output of `--json`."""
+    summary = json.loads(process.stdout)
+    return summary["records_in"], summary["rows_out"], summary["rejected"]
