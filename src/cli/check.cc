@@ -88,8 +88,15 @@ std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
 
 arrow::Status Check(const std::string& file, bool json) {
   ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
-  ARROW_ASSIGN_OR_RAISE(const Plan plan, RetryBriefly([&] { return CheckPipeline(draft); }));
+  ARROW_ASSIGN_OR_RAISE(const Plan plan,
+                        RetryBriefly([&] { return CheckPipeline(draft.spec, draft.problems); }));
   if (draft.problems.empty()) {
+    for (const std::string& source : plan.empty_sources) {
+      Log(LogLevel::kWarning,
+          fmt::format("source {} has no records to infer columns from, so the columns that its "
+                      "views and sinks name are unchecked. Give it `columns` to check them now",
+                      Quoted(source)));
+    }
     return json ? PrintJson(Dump(PlanJson(draft.spec, plan))) : Print(PlanText(draft.spec, plan));
   }
   if (json) {

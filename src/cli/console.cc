@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -28,6 +29,7 @@ bool ReaderHasGone() { return reader_has_gone; }
 
 void AppendJsonLine(std::string_view json, std::string& out) {
   // JSON escapes the other controls itself, and allows these only inside strings.
+  if (!json.contains('\xc2') && !json.contains('\x7f')) out += std::exchange(json, "");
   for (size_t at = 0; at < json.size(); ++at) {
     const bool is_c1 = json[at] == '\xc2' && static_cast<unsigned char>(json[at + 1]) < 0xa0;
     if (is_c1 || json[at] == '\x7f') [[unlikely]] {

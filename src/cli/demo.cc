@@ -45,7 +45,7 @@ PipelineSpec DemoPipeline(const ClientOptions& kafka, const LakeOptions& lake) {
 }
 
 /// Produces all of `feed` while `job` runs, never so far ahead that the broker drops records.
-arrow::Status Pump(const Feed& feed, const ClientOptions& kafka, Job& job,
+arrow::Status Pump(const Feed& feed, const ClientOptions& kafka, PipelineJob& job,
                    const std::stop_token& stop) {
   ARROW_ASSIGN_OR_RAISE(const auto producer, MakeProducer(kafka));
   std::stop_source end;
@@ -122,7 +122,7 @@ arrow::Status Demo(const DemoArguments& arguments, bool json) {
   // One partition keeps a file's lines in order.
   ARROW_RETURN_NOT_OK(broker->CreateTopic(kTopic, input ? 1 : 4));
   const ClientOptions kafka{broker->address()};
-  Job job(DemoPipeline(kafka, lake), Problems(), {});
+  PipelineJob job(DemoPipeline(kafka, lake), Problems(), {});
   const StopOnSignal stop;
   int64_t generated = 0;
   const Feed feed = [&]() -> arrow::Result<Records> {

@@ -56,8 +56,8 @@ std::string BytesCell(std::optional<std::string_view> bytes) {
 void AddToGrid(const Shown& shown, const RecordView* record, int32_t partition, Grid::Cells before,
                Grid& grid) {
   if (shown.kind == Shown::Kind::kRow) {
-    for (JsonField& field : FieldsOf(shown.json)) {
-      if (field.value.kind == JsonValue::Kind::kNull) field.value.text = kNullCell;
+    for (UntypedField& field : FieldsOf(shown.json)) {
+      if (field.value.kind == UntypedValue::Kind::kNull) field.value.text = kNullCell;
       before.emplace_back(std::move(field.name), std::move(field.value.text));
     }
     return grid.AddRow(before);

@@ -42,16 +42,13 @@ class Report {
     const Records records = builder.Finish({sink.topic, kAnyPartition});
     Grid grid;
     std::vector<std::string> items;
-    for (int64_t index = 0; index < records.size(); ++index) {
-      const RecordView record = records[index];
-      ARROW_ASSIGN_OR_RAISE(const std::vector<Shown> rows,
-                            ShowRecord(records, index, sink.format.value_or(Format::kJson),
-                                       sink.compression.value_or(Compression::kNone)));
-      for (const Shown& row : rows) {
-        AddToGrid(row, &record, kAnyPartition, {{"__key", BytesCell(record.key)}}, grid);
-        items.push_back(EnvelopeJson(row, record, kAnyPartition));
-      }
-    }
+    const auto add = [&](const RecordView& record, const Shown& row) {
+      AddToGrid(row, &record, kAnyPartition, {{"__key", BytesCell(record.key)}}, grid);
+      items.push_back(EnvelopeJson(row, record, kAnyPartition));
+      return arrow::Status::OK();
+    };
+    ARROW_RETURN_NOT_OK(ShowRecords(records, sink.format.value_or(Format::kJson),
+                                    sink.compression.value_or(Compression::kNone), add));
     text_ += fmt::format("Topic {}: {}\n{}\n", Quoted(sink.topic), Count(records.size(), "record"),
                          grid.TakePage());
     topics_.push_back(fmt::format("{}:[{}]", JsonString(sink.topic), fmt::join(items, ",")));
@@ -116,8 +113,9 @@ arrow::Status Preview(const std::string& file, const PreviewArguments& arguments
   ARROW_ASSIGN_OR_RAISE(const PreviewResult result,
                         RetryBriefly([&] { return PreviewPipeline(draft, options); }));
   Report report;
-  for (const auto& [name, table] : result.tables)
+  for (const auto& [name, table] : result.tables) {
     ARROW_RETURN_NOT_OK(report.AddTable(name, *table));
+  }
   if (result.tables.empty() && StagesOf(draft.spec).front().to_lake) report.AddNoTables();
   for (const auto& [topic, records] : result.topics) {
     ARROW_RETURN_NOT_OK(

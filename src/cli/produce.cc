@@ -15,8 +15,20 @@ namespace {
 /// Takes a topic's records from lines, and knows how far it has come.
 class Sender {
  public:
-  Sender(const ProduceArguments& arguments, LineEncoder& encoder, Cluster& cluster)
-      : arguments_(arguments), encoder_(encoder), cluster_(cluster) {}
+  Sender(const ProduceArguments& arguments, LineEncoder& encoder, Cluster& cluster,
+         Producer& producer)
+      : arguments_(arguments), encoder_(encoder), cluster_(cluster), producer_(producer) {}
+
+  /// Finds the size limit, which an existing topic may have changed.
+  arrow::Status Describe() {
+    constexpr int64_t kKafkaDefaultMaxBytes = 1'048'588;
+    ARROW_ASSIGN_OR_RAISE(const auto topics, cluster_.DescribeTopics({arguments_.topic}));
+    topic_exists_ = !topics.empty();
+    ARROW_ASSIGN_OR_RAISE(
+        const int64_t max_message_bytes,
+        topic_exists_ ? cluster_.MaxRecordBytes(arguments_.topic) : kKafkaDefaultMaxBytes);
+    return producer_.FitTopic(max_message_bytes).Value(&max_record_bytes_);
+  }
 
   /// Only looks for bad lines.
   arrow::Status Rehearse(LineReader& reader, const std::stop_token& stop) {
@@ -24,28 +36,31 @@ class Sender {
   }
 
   arrow::Status Send(LineReader& reader, const std::stop_token& stop) {
-    return ForEachBatch(reader, stop, [&](const LineEncoder::Output& output, int64_t last_line) {
-      if (!producer_) ARROW_RETURN_NOT_OK(Connect());
-      offered_line_ = last_line;
-      ARROW_RETURN_NOT_OK(RetryBriefly([&] { return producer_->Send(output.records); }));
-      ARROW_RETURN_NOT_OK(RetryBriefly([&] { return producer_->Flush(); }));
-      sent_line_ = last_line;
-      lines_ += output.lines;
-      records_ += output.records.size();
-      return arrow::Status::OK();
-    });
+    if (!topic_exists_ && !stop.stop_requested()) ARROW_RETURN_NOT_OK(CreateTopic());
+    const arrow::Status status =
+        ForEachBatch(reader, stop, [&](const LineEncoder::Output& output, int64_t last_line) {
+          offered_ = {last_line, offered_.lines + output.lines,
+                      offered_.records + output.records.size(),
+                      offered_.bytes + output.records.bytes()};
+          ARROW_RETURN_NOT_OK(producer_.Send(output.records));
+          return offered_.bytes - sent_.bytes > kMaxUnconfirmedBytes ? Confirm()
+                                                                     : arrow::Status::OK();
+        });
+    // The lines before a bad one are still sent.
+    if (status.ok() || FailureOf(status) == Failure::kConfig) ARROW_RETURN_NOT_OK(Confirm());
+    return status;
   }
 
   /// For a run that ended early.
   std::string WhatWasSent() const {
     std::string text;
-    if (sent_line_ > 0) {
-      text = fmt::format("Everything up to line {} was sent ({}). ", sent_line_,
-                         Count(records_, "record"));
+    if (sent_.last_line > 0) {
+      text = fmt::format("Everything up to line {} was sent ({}). ", sent_.last_line,
+                         Count(sent_.records, "record"));
     }
-    if (offered_line_ > sent_line_) {
-      text += fmt::format("Lines {} to {} may or may not have arrived. ", sent_line_ + 1,
-                          offered_line_);
+    if (offered_.last_line > sent_.last_line) {
+      text += fmt::format("Lines {} to {} may or may not have arrived. ", sent_.last_line + 1,
+                          offered_.last_line);
     }
     return text + (text.empty() ? "Nothing was sent" : "Nothing after that was sent");
   }
@@ -53,30 +68,36 @@ class Sender {
   arrow::Status Report(bool json) const {
     if (json) {
       return PrintJson(fmt::format(R"({{"topic":{},"lines":{},"records":{}}})",
-                                   JsonString(arguments_.topic), lines_, records_));
+                                   JsonString(arguments_.topic), sent_.lines, sent_.records));
     }
-    return Print(fmt::format("Sent {} to topic {}{}\n", Count(records_, "record"),
-                             Quoted(arguments_.topic),
-                             lines_ == records_ ? "" : ", holding " + Count(lines_, "row")));
-  }
-
-  /// Finds the size limit, which an existing topic may have raised.
-  arrow::Status Describe() {
-    ARROW_ASSIGN_OR_RAISE(const auto topics, cluster_.DescribeTopics({arguments_.topic}));
-    topic_exists_ = !topics.empty();
-    if (!topic_exists_) return arrow::Status::OK();
-    return cluster_.MaxRecordBytes(arguments_.topic).Value(&max_record_bytes_);
+    return Print(fmt::format(
+        "Sent {} to topic {}{}\n", Count(sent_.records, "record"), Quoted(arguments_.topic),
+        sent_.lines == sent_.records ? "" : ", holding " + Count(sent_.lines, "row")));
   }
 
  private:
-  static constexpr int64_t kKafkaDefaultMaxBytes = 1'048'588;
+  /// Bounds both memory and the lines whose fate a failure leaves unknown.
+  static constexpr int64_t kMaxUnconfirmedBytes = 16 << 20;
 
-  arrow::Status Connect() {
-    if (!topic_exists_) {
-      ARROW_RETURN_NOT_OK(RetryBriefly(
-          [&] { return cluster_.CreateTopic(arguments_.topic, arguments_.partitions, {}); }));
-    }
-    return MakeProducer(arguments_.kafka).Value(&producer_);
+  struct Progress {
+    int64_t last_line = 0;
+    int64_t lines = 0;
+    int64_t records = 0;
+    int64_t bytes = 0;
+  };
+
+  arrow::Status CreateTopic() {
+    return RetryBriefly([&] {
+      ARROW_RETURN_NOT_OK(cluster_.CreateTopic(arguments_.topic, arguments_.partitions, {}));
+      ARROW_RETURN_NOT_OK(Describe());
+      return topic_exists_ ? arrow::Status::OK() : Retryable("the new topic is not ready yet");
+    });
+  }
+
+  arrow::Status Confirm() {
+    ARROW_RETURN_NOT_OK(RetryBriefly([&] { return producer_.Flush(); }));
+    sent_ = offered_;
+    return arrow::Status::OK();
   }
 
   template <typename Take>
@@ -97,13 +118,11 @@ class Sender {
   const ProduceArguments& arguments_;
   LineEncoder& encoder_;
   Cluster& cluster_;
-  std::unique_ptr<Producer> producer_;
+  Producer& producer_;
   bool topic_exists_ = false;
-  int64_t max_record_bytes_ = kKafkaDefaultMaxBytes;
-  int64_t offered_line_ = 0;
-  int64_t sent_line_ = 0;
-  int64_t lines_ = 0;
-  int64_t records_ = 0;
+  int64_t max_record_bytes_ = 0;
+  Progress offered_;
+  Progress sent_;
 };
 
 }  // namespace
@@ -113,7 +132,8 @@ arrow::Status Produce(const ProduceArguments& arguments, bool json) {
   ARROW_ASSIGN_OR_RAISE(LineEncoder encoder, LineEncoder::Make(arguments.encoding));
   ARROW_ASSIGN_OR_RAISE(auto reader, LineReader::Open(arguments.file, kJsonMaxBytes));
   ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(arguments.kafka));
-  Sender sender(arguments, encoder, *cluster);
+  ARROW_ASSIGN_OR_RAISE(const auto producer, MakeProducer(arguments.kafka));
+  Sender sender(arguments, encoder, *cluster, *producer);
   const StopOnSignal stop;
   const arrow::Status status = [&]() -> arrow::Status {
     ARROW_RETURN_NOT_OK(RetryBriefly([&] { return sender.Describe(); }));

@@ -26,7 +26,7 @@ std::string Describe(const Metrics& metrics, int64_t records_per_second) {
 
 }  // namespace
 
-ProgressLine::ProgressLine(const Job& job) {
+ProgressLine::ProgressLine(const PipelineJob& job) {
   if (isatty(STDERR_FILENO) == 0) return;
   SetLogHandler([this](LogLevel level, std::string_view message) {
     constexpr const char* kLabels[] = {"", "", "warning: ", "error: "};

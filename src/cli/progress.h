@@ -11,7 +11,7 @@ namespace tailrace::cli {
 /// While it lives, and if standard error is a terminal, keeps a line about `job` below the log.
 class ProgressLine {
  public:
-  explicit ProgressLine(const Job& job);
+  explicit ProgressLine(const PipelineJob& job);
   ~ProgressLine();
 
  private:

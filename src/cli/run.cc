@@ -35,7 +35,7 @@ arrow::Status CheckWritable(const std::string& path) {
       "--summary: cannot write {}: {}. Give a file in a folder that exists", Quoted(path), cause));
 }
 
-arrow::Status WriteSummary(const Job& job, const std::string& path) {
+arrow::Status WriteSummary(const PipelineJob& job, const std::string& path) {
   if (path.empty()) return arrow::Status::OK();
   std::ofstream file(path);
   if (file << SummaryJson(job.metrics()) << '\n' << std::flush) return arrow::Status::OK();
@@ -50,7 +50,7 @@ void Warn(const arrow::Status& status) {
 arrow::Status RunJob(PipelineDraft draft, const JobArguments& arguments, bool json) {
   const std::string& summary_file = arguments.summary_file;
   if (!summary_file.empty()) ARROW_RETURN_NOT_OK(CheckWritable(summary_file));
-  Job job(std::move(draft.spec), std::move(draft.problems), arguments.options);
+  PipelineJob job(std::move(draft.spec), std::move(draft.problems), arguments.options);
   const StopOnSignal stop([&] { Warn(WriteSummary(job, summary_file)); });
   const arrow::Status status = [&] {
     const ProgressLine progress(job);

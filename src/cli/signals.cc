@@ -8,10 +8,14 @@
 
 #include <semaphore.h>
 
+#include "tailrace/base/clock.h"
 #include "tailrace/base/log.h"
 
 namespace tailrace::cli {
 namespace {
+
+/// `timeout` and its like signal a process and then its group, which is one request, not two.
+constexpr int64_t kEchoMs = 500;
 
 sem_t wakeups;  // Posting is one of the few things that a handler may do.
 std::atomic<int> last_signal;
@@ -26,10 +30,13 @@ void Handle(int signal) {
 StopOnSignal::StopOnSignal(std::function<void()> last_words) {
   sem_init(&wakeups, 0, 0);
   watcher_ = std::jthread([this, last_words = std::move(last_words)](const std::stop_token& done) {
+    int64_t stopped_at_ms = 0;
     while (true) {
       if (sem_wait(&wakeups) != 0) continue;
       if (done.stop_requested()) return;
-      if (stop_.request_stop()) continue;
+      const int64_t now_ms = SystemClock().SteadyMs();
+      if (stop_.request_stop()) stopped_at_ms = now_ms;
+      if (now_ms - stopped_at_ms < kEchoMs) continue;
       Log(LogLevel::kWarning, "stopped at once by a second signal");
       if (last_words) last_words();
       std::_Exit(128 + last_signal);

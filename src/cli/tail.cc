@@ -39,17 +39,15 @@ class RecordPrinter {
   bool done() const { return rows_left_ == 0 || ReaderHasGone(); }
 
   arrow::Status Add(const Records& records) {
-    for (int64_t index = 0; index < records.size() && !done(); ++index) {
-      ARROW_ASSIGN_OR_RAISE(const std::vector<Shown> rows,
-                            ShowRecord(records, index, arguments_.format, arguments_.compression));
-      for (const Shown& shown : rows) {
-        if (done()) break;
-        AddRow(shown, records[index], records.origin().partition);
-        --rows_left_;
-        if (grid_.page_is_full() || lines_.size() > kBufferBytes) ARROW_RETURN_NOT_OK(Flush());
-      }
-    }
-    return arrow::Status::OK();
+    if (done()) return arrow::Status::OK();
+    return ShowRecords(records, arguments_.format, arguments_.compression,
+                       [&](const RecordView& record, const Shown& shown) {
+                         if (done()) return arrow::Status::OK();
+                         AddRow(shown, record, records.origin().partition);
+                         --rows_left_;
+                         const bool is_full = grid_.page_is_full() || lines_.size() > kBufferBytes;
+                         return is_full ? Flush() : arrow::Status::OK();
+                       });
   }
 
   arrow::Status Flush() { return Print(json_ ? std::exchange(lines_, "") : grid_.TakePage()); }

@@ -19,27 +19,31 @@
 namespace tailrace {
 namespace {
 
-arrow::Status CheckLake(PipelineDraft& draft) {
-  if (!draft.spec.lake || draft.problems.Concern({"lake"})) return arrow::Status::OK();
-  const auto lake = Lake::OpenIfExists(*draft.spec.lake);
+arrow::Status CheckLake(PipelineSpec& spec, Problems& problems) {
+  if (!spec.lake || problems.Concern({"lake"})) return arrow::Status::OK();
+  const auto lake = Lake::OpenIfExists(*spec.lake);
   if (FailureOf(lake.status()) == Failure::kConfig) {
-    draft.problems.Check({"lake"}, lake.status());
+    problems.Check({"lake"}, lake.status());
     return arrow::Status::OK();
   }
   ARROW_RETURN_NOT_OK(lake.status());
-  if (!*lake && draft.spec.lake->data.empty()) {
-    draft.problems.Add({"lake", "data"},
-                       "there is no lake at this catalog yet, and a new one needs "
-                       "a folder for its files. Add data = \"lake/data\"");
+  if (!*lake && spec.lake->data.empty()) {
+    problems.Add({"lake", "data"},
+                 fmt::format("there is no lake at {} yet, and a new one needs a folder for its "
+                             "files. Add {}",
+                             Quoted(spec.lake->catalog),
+                             problems.file().empty() ? "--data DIR" : "data = \"lake/data\""));
   }
-  draft.spec.name = ResolveName(draft.spec.name, lake->get());
+  spec.name = ResolveName(spec.name, lake->get());
   return arrow::Status::OK();
 }
 
 arrow::Result<std::vector<Records>> SampleKafka(const PipelineSpec& spec, const SourceSpec& source,
                                                 int64_t records) {
   ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(spec.kafka));
-  return SampleSource(spec, source, *cluster, records);
+  auto sample = SampleSource(spec, source, *cluster, records);
+  if (sample.ok()) return sample;
+  return At("sampling source " + Quoted(source.name), sample.status());
 }
 
 arrow::Result<Records> ReadWhole(const std::string& path, const TopicPartition& origin) {
@@ -133,17 +137,17 @@ arrow::Status PipeSome(const std::vector<Records>& sample, int64_t records, Test
 
 }  // namespace
 
-arrow::Result<Plan> CheckPipeline(PipelineDraft& draft) {
-  ARROW_RETURN_NOT_OK(CheckLake(draft));
+arrow::Result<Plan> CheckPipeline(PipelineSpec& spec, Problems& problems) {
+  ARROW_RETURN_NOT_OK(CheckLake(spec, problems));
   const auto sample = [&](const SourceSpec& source) {
-    return SampleKafka(draft.spec, source, kSampleRecords);
+    return SampleKafka(spec, source, kSampleRecords);
   };
-  return PlanPipeline(draft.spec, sample, draft.problems);
+  return PlanPipeline(spec, sample, problems);
 }
 
 arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewOptions& options) {
   PipelineSpec& spec = draft.spec;
-  ARROW_RETURN_NOT_OK(CheckLake(draft));
+  ARROW_RETURN_NOT_OK(CheckLake(spec, draft.problems));
   ARROW_RETURN_NOT_OK(PlanPipeline(spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
   ARROW_RETURN_NOT_OK(PrepareForPreview(spec, options));

@@ -5,16 +5,12 @@
 #include <mutex>
 #include <thread>
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include "base/text.h"
-#include "pipeline/sample.h"
 #include "pipeline/stages.h"
 #include "pipeline/total_metrics.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
+#include "tailrace/pipeline/inspect.h"
 
 namespace tailrace {
 namespace {
@@ -31,7 +27,7 @@ struct Stage {
 
 }  // namespace
 
-class Job::State {
+class PipelineJob::State {
  public:
   State(PipelineSpec spec, Problems problems, JobOptions options)
       : spec_(std::move(spec)), problems_(std::move(problems)), options_(options) {}
@@ -61,10 +57,10 @@ class Job::State {
 
  private:
   arrow::Status Prepare() {
-    if (problems_.empty()) {
-      ARROW_ASSIGN_OR_RAISE(cluster_, MakeCluster(spec_.kafka));
-    }
-    ARROW_ASSIGN_OR_RAISE(const Plan plan, waiter_.RetryFor([&] { return MakePlan(); }));
+    ARROW_ASSIGN_OR_RAISE(const Plan plan,
+                          waiter_.RetryFor([&] { return CheckPipeline(spec_, problems_); }));
+    ARROW_RETURN_NOT_OK(problems_.ToStatus());
+    ARROW_ASSIGN_OR_RAISE(cluster_, MakeCluster(spec_.kafka));
     if (spec_.lake) {
       ARROW_ASSIGN_OR_RAISE(lake_,
                             waiter_.RetryFor([&] { return Lake::OpenOrCreate(*spec_.lake); }));
@@ -89,34 +85,6 @@ class Job::State {
           return std::ranges::contains(stages_[1].spec.sources, source);
         });
     return arrow::Status::OK();
-  }
-
-  arrow::Result<Plan> MakePlan() {
-    const Sampler sample = [&](const SourceSpec& source) -> arrow::Result<std::vector<Records>> {
-      // Sampling starts from the group's offsets, and the lake may be part of the group's name.
-      if (spec_.name.contains(kLakePlaceholder)) {
-        ARROW_ASSIGN_OR_RAISE(const auto lake, Lake::OpenIfExists(*spec_.lake));
-        spec_.name = ResolveName(spec_.name, lake.get());
-      }
-      return SampleSource(spec_, source, *cluster_);
-    };
-    Problems problems = problems_;
-    ARROW_ASSIGN_OR_RAISE(Plan plan, PlanPipeline(spec_, sample, problems));
-    if (plan.starved_sources.empty() || options_.until_end) {
-      ARROW_RETURN_NOT_OK(problems.ToStatus());
-      return plan;
-    }
-    // "latest" is the present end of an empty topic: the records waited for must not be skipped.
-    for (SourceSpec& source : spec_.sources) {
-      if (std::ranges::contains(plan.starved_sources, source.name) &&
-          source.start == Start{Start::Kind::kLatest}) {
-        source.start = Start{Start::Kind::kEarliest};
-      }
-    }
-    return Retryable(fmt::format(
-        "source {} has no records yet to infer its columns from. Give it `columns` to start "
-        "without any",
-        Quoted(plan.starved_sources.front())));
   }
 
   RunnerOptions MakeRunnerOptions() {
@@ -167,7 +135,7 @@ class Job::State {
   }
 
   PipelineSpec spec_;
-  const Problems problems_;
+  Problems problems_;
   const JobOptions options_;
   std::stop_source stop_;
   std::stop_source give_up_;
@@ -184,13 +152,13 @@ class Job::State {
   arrow::Status failure_;
 };
 
-Job::Job(PipelineSpec spec, Problems problems, JobOptions options)
+PipelineJob::PipelineJob(PipelineSpec spec, Problems problems, JobOptions options)
     : state_(std::make_unique<State>(std::move(spec), std::move(problems), options)) {}
 
-Job::~Job() = default;
+PipelineJob::~PipelineJob() = default;
 
-arrow::Status Job::Run(const std::stop_token& stop) { return state_->Run(stop); }
+arrow::Status PipelineJob::Run(const std::stop_token& stop) { return state_->Run(stop); }
 
-JobMetrics Job::metrics() const { return state_->metrics(); }
+JobMetrics PipelineJob::metrics() const { return state_->metrics(); }
 
 }  // namespace tailrace

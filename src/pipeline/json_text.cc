@@ -11,13 +11,13 @@ namespace ondemand = simdjson::ondemand;
 
 constexpr std::string_view kSpace = " \t\r\n";
 
-JsonValue ValueOf(ondemand::value value) {
+UntypedValue ValueOf(ondemand::value value) {
   if (value.type() == ondemand::json_type::string) {
-    return {JsonValue::Kind::kString, std::string(value.get_string().value())};
+    return {UntypedValue::Kind::kString, std::string(value.get_string().value())};
   }
   std::string_view raw = value.raw_json();
   raw = raw.substr(0, raw.find_last_not_of(kSpace) + 1);
-  return {raw == "null" ? JsonValue::Kind::kNull : JsonValue::Kind::kOther, std::string(raw)};
+  return {raw == "null" ? UntypedValue::Kind::kNull : UntypedValue::Kind::kOther, std::string(raw)};
 }
 
 }  // namespace
@@ -34,14 +34,14 @@ std::optional<std::string> WhyNotJson(std::string_view text) {
   return why;
 }
 
-std::vector<JsonField> FieldsOf(std::string_view json) {
+std::vector<UntypedField> FieldsOf(std::string_view json) {
   thread_local ondemand::parser parser;
   const bool is_object = json[json.find_first_not_of(kSpace)] == '{';
   const simdjson::padded_string padded(is_object ? std::string(json)
                                                  : "{\"" + std::string(kValueColumn) +
                                                        "\":" + std::string(json) + "}");
   ondemand::document document = parser.iterate(padded);
-  std::vector<JsonField> fields;
+  std::vector<UntypedField> fields;
   for (auto field : document.get_object()) {
     std::string name(field.unescaped_key().value());
     fields.push_back({std::move(name), ValueOf(field.value())});

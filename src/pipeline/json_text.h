@@ -10,7 +10,7 @@ namespace tailrace {
 
 // Looking into JSON without giving its values types, so that none changes.
 
-struct JsonValue {
+struct UntypedValue {
   enum class Kind : uint8_t { kNull, kString, kOther };
 
   Kind kind = Kind::kNull;
@@ -18,15 +18,15 @@ struct JsonValue {
   std::string text;
 };
 
-struct JsonField {
+struct UntypedField {
   std::string name;
-  JsonValue value;
+  UntypedValue value;
 };
 
 /// Why `text` is not one JSON value, or nothing if it is.
 std::optional<std::string> WhyNotJson(std::string_view text);
 
 /// The fields of valid JSON, in order. Anything but an object is one field, named `value`.
-std::vector<JsonField> FieldsOf(std::string_view json);
+std::vector<UntypedField> FieldsOf(std::string_view json);
 
 }  // namespace tailrace

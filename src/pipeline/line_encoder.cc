@@ -19,29 +19,29 @@ namespace {
 using BadLine = LineEncoder::BadLine;
 using Text = std::optional<std::string>;
 
-Text TextOf(const JsonValue& value) {
-  return value.kind == JsonValue::Kind::kNull ? Text() : value.text;
+Text TextOf(const UntypedValue& value) {
+  return value.kind == UntypedValue::Kind::kNull ? Text() : value.text;
 }
 
-bool IsNamed(const JsonField& field, const std::string& name) {
+bool IsNamed(const UntypedField& field, const std::string& name) {
   return Lower(field.name) == Lower(name);
 }
 
-arrow::Result<Text> KeyOf(const std::vector<JsonField>& fields,
+arrow::Result<Text> KeyOf(const std::vector<UntypedField>& fields,
                           const std::vector<std::string>& names) {
   std::string object;
   for (const std::string& name : names) {
-    const auto is_key = [&](const JsonField& field) { return IsNamed(field, name); };
+    const auto is_key = [&](const UntypedField& field) { return IsNamed(field, name); };
     if (const auto count = std::ranges::count_if(fields, is_key); count != 1) {
       return arrow::Status::Invalid("it has ", count == 0 ? "no" : "more than one", " field ",
                                     Quoted(name), " for the key");
     }
-    const JsonValue& value = std::ranges::find_if(fields, is_key)->value;
+    const UntypedValue& value = std::ranges::find_if(fields, is_key)->value;
     if (names.size() == 1) return TextOf(value);
     object += object.empty() ? '{' : ',';
     AppendJsonString(name, object);
     object += ':';
-    if (value.kind == JsonValue::Kind::kString) {
+    if (value.kind == UntypedValue::Kind::kString) {
       AppendJsonString(value.text, object);
     } else {
       object += value.text;
@@ -51,7 +51,7 @@ arrow::Result<Text> KeyOf(const std::vector<JsonField>& fields,
 }
 
 /// The value for a format that has no fields.
-arrow::Result<Text> OnlyValue(std::vector<JsonField> fields, const LineEncoderOptions& options) {
+arrow::Result<Text> OnlyValue(std::vector<UntypedField> fields, const LineEncoderOptions& options) {
   for (const std::string& name : options.key) {
     if (fields.size() > 1) std::erase_if(fields, [&](auto& field) { return IsNamed(field, name); });
   }
@@ -62,7 +62,7 @@ arrow::Result<Text> OnlyValue(std::vector<JsonField> fields, const LineEncoderOp
   Text text = TextOf(fields[0].value);
   if (!text || options.format == Format::kText) return text;
   const arrow::Result<std::string> bytes = arrow::util::base64_decode(*text);
-  if (fields[0].value.kind != JsonValue::Kind::kString || !bytes.ok()) {
+  if (fields[0].value.kind != UntypedValue::Kind::kString || !bytes.ok()) {
     return arrow::Status::Invalid("the format bytes takes a string in base64");
   }
   return *bytes;
@@ -101,15 +101,15 @@ arrow::Result<Records> Compress(const Records& records, Compression compression,
 }
 
 void CheckSizes(const Records& records, int64_t max_record_bytes, std::optional<BadLine>& bad) {
-  constexpr int64_t kFramingBytes = 128;  // Of a batch of one record.
   for (int64_t index = 0; index < records.size() && !bad; ++index) {
     const RecordView record = records[index];
-    const int64_t bytes =
-        std::ssize(record.key.value_or("")) + std::ssize(record.value.value_or(""));
-    if (bytes > max_record_bytes - kFramingBytes) {
+    const int64_t bytes = std::ssize(record.key.value_or("")) +
+                          std::ssize(record.value.value_or("")) + std::ssize(record.headers);
+    if (bytes > max_record_bytes) {
       bad = {record.offset,
-             fmt::format("its record has {} bytes, and the topic's max.message.bytes is {}", bytes,
-                         max_record_bytes)};
+             fmt::format("its record has {} bytes, and the topic's max.message.bytes leaves room "
+                         "for {}. Shorten it, or raise that setting",
+                         bytes, max_record_bytes)};
     }
   }
 }
@@ -136,7 +136,7 @@ Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) 
       return arrow::Status::Invalid("not valid JSON (", *why, "); each line must be one whole ",
                                     "value, in UTF-8");
     }
-    std::vector<JsonField> fields;
+    std::vector<UntypedField> fields;
     if (!has_fields || !options_.key.empty()) fields = FieldsOf(*line.value);
     Text key;
     Text value;

@@ -40,7 +40,7 @@ class LineEncoder {
   /// A failure is a configuration fault.
   static arrow::Result<LineEncoder> Make(LineEncoderOptions options);
 
-  /// A line is bad too if its key and value take more than `max_record_bytes`.
+  /// A line is bad too if its record takes more than `max_record_bytes`.
   arrow::Result<Output> Encode(const Records& lines, int64_t max_record_bytes);
 
  private:

@@ -47,7 +47,7 @@ class Planner {
     const Topology without_sinks = plan_.topology;
     for (const SinkSpec& sink : spec_.sinks) {
       if (problems_.Concern({"sink", sink.name}) || !nodes_.contains(Lower(sink.from))) continue;
-      problems_.Check({"sink", sink.name, "topic"}, CheckForLoop(sink));
+      if (!problems_.Check({"sink", sink.name, "topic"}, CheckForLoop(sink))) continue;
       // A topology reports only its first fault, so each sink is tried alone.
       Report({"sink", sink.name}, sink.from, TrySink(sink, without_sinks));
       AddSink(sink, plan_.topology);
@@ -63,15 +63,11 @@ class Planner {
     if (status.ok()) return;
     std::string message = status.message();
     for (const SourceSpec& source : spec_.sources) {
-      const auto sample = samples_.find(source.name);
-      if (sample == samples_.end() || !lineage_.Feeds(source, relation)) continue;
-      const bool starved = sample->second.empty();
-      if (starved) plan_.starved_sources.push_back(source.name);
+      if (!samples_.contains(source.name) || !lineage_.Feeds(source, relation)) continue;
       message += fmt::format(
-          "{} The columns of {} are inferred from {}; name any that are missing in its `columns` "
-          "or `column_types`",
-          message.ends_with('.') || message.ends_with('?') ? "" : ".", Quoted(source.name),
-          starved ? "its records, and it has none yet" : "a sample of its records");
+          "{} The columns of {} are inferred from a sample of its records; name any that are "
+          "missing in its `columns` or `column_types`",
+          message.ends_with('.') || message.ends_with('?') ? "" : ".", Quoted(source.name));
     }
     problems_.Add(key, std::move(message));
   }
@@ -106,11 +102,8 @@ class Planner {
     source.on_bad_record = PolicyOf(spec);
     ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, InfersNested(spec)));
     if (const auto sample = samples_.find(spec.name); sample != samples_.end()) {
-      source.sampled_columns = source.decoder->columns();
-      if (!sample->second.empty()) {
-        ARROW_ASSIGN_OR_RAISE(source.sampled_columns,
-                              source.decoder->Propose(sample->second, source.sampled_columns));
-      }
+      ARROW_ASSIGN_OR_RAISE(source.sampled_columns,
+                            source.decoder->Propose(sample->second, source.decoder->columns()));
     } else if (source.decoder->grows() && NeedsColumnsFirst(spec)) {
       sources_to_sample_.push_back(&spec);
     }
@@ -129,11 +122,21 @@ class Planner {
     return arrow::Status::OK();
   }
 
+  /// Follows what `sink` writes through every source and sink that it would pass.
   arrow::Status CheckForLoop(const SinkSpec& sink) const {
-    for (const SourceSpec& source : spec_.sources) {
-      if (lineage_.Feeds(source, sink.from) && std::ranges::contains(source.topics, sink.topic)) {
-        return arrow::Status::Invalid("source ", Quoted(source.name), " reads this topic, so ",
-                                      "records would go round for ever. Choose another");
+    std::vector<const SinkSpec*> reached = {&sink};
+    for (size_t next = 0; next < reached.size(); ++next) {
+      for (const SourceSpec& source : spec_.sources) {
+        if (!std::ranges::contains(source.topics, reached[next]->topic)) continue;
+        if (lineage_.Feeds(source, sink.from)) {
+          return arrow::Status::Invalid("this topic leads back to source ", Quoted(source.name),
+                                        ", so records would go round for ever. Choose another");
+        }
+        for (const SinkSpec& other : spec_.sinks) {
+          if (lineage_.Feeds(source, other.from) && !std::ranges::contains(reached, &other)) {
+            reached.push_back(&other);
+          }
+        }
       }
     }
     return arrow::Status::OK();
@@ -149,7 +152,7 @@ class Planner {
   }
 
   void AddSink(const SinkSpec& sink, Topology& topology) const {
-    const std::string name = "sink." + sink.name;
+    const std::string& name = sink.name;
     const Node parent = nodes_.at(Lower(sink.from));
     const SourceSpec* source = DirectSource(sink);
     const Compression compression = sink.compression.value_or(Compression::kNone);
@@ -191,10 +194,18 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   Planner unsampled(spec, lineage, samples, problems);
   Plan plan = unsampled.Build();
   if (!sample || !problems.empty() || unsampled.sources_to_sample().empty()) return plan;
+  std::vector<std::string> empty_sources;
   for (const SourceSpec* source : unsampled.sources_to_sample()) {
-    ARROW_ASSIGN_OR_RAISE(samples[source->name], sample(*source));
+    ARROW_ASSIGN_OR_RAISE(std::vector<Records> records, sample(*source));
+    if (records.empty()) {
+      empty_sources.push_back(source->name);
+    } else {
+      samples[source->name] = std::move(records);
+    }
   }
-  return Planner(spec, lineage, samples, problems).Build();
+  plan = Planner(spec, lineage, samples, problems).Build();
+  plan.empty_sources = std::move(empty_sources);
+  return plan;
 }
 
 }  // namespace tailrace

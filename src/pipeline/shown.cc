@@ -20,42 +20,59 @@ Shown Bad(Reason reason, std::string detail) {
 Shown Row(std::string_view json) {
   Shown row{.json = std::string(json)};
   // In valid JSON a raw line break is only ever space between tokens.
-  std::erase_if(row.json, [](char letter) { return letter == '\n' || letter == '\r'; });
+  if (json.contains('\n') || json.contains('\r')) {
+    std::erase_if(row.json, [](char letter) { return letter == '\n' || letter == '\r'; });
+  }
   return row;
 }
 
-Shown ShowJson(std::string_view value) {
-  const auto why = WhyNotJson(value);
-  return why ? Bad(Reason::kMalformed, "not valid JSON: " + *why) : Row(value);
+/// For rows whose one column holds what should be JSON.
+std::vector<Shown> ShowAsJson(const arrow::RecordBatch& rows) {
+  const arrow::BinaryArray values(rows.column_data(0));
+  std::vector<Shown> shown;
+  shown.reserve(values.length());
+  for (int64_t row = 0; row < values.length(); ++row) {
+    const auto why = WhyNotJson(values.GetView(row));
+    shown.push_back(why ? Bad(Reason::kMalformed, "not valid JSON: " + *why)
+                        : Row(values.GetView(row)));
+  }
+  return shown;
 }
 
 }  // namespace
 
-arrow::Result<std::vector<Shown>> ShowRecord(const Records& records, int64_t index, Format format,
-                                             Compression compression) {
-  const auto value = records[index].value;
-  if (!value) return std::vector<Shown>{{Shown::Kind::kTombstone}};
+arrow::Status ShowRecords(
+    const Records& records, Format format, Compression compression,
+    const std::function<arrow::Status(const RecordView&, const Shown&)>& take) {
   const bool is_json = format == Format::kJson;
-  if (is_json && compression == Compression::kNone) return std::vector{ShowJson(*value)};
-
-  // Each record keeps its own columns, so that none is made to fit another's.
   ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor({.format = is_json ? Format::kBytes : format,
                                                         .compression = compression}));
-  auto schema = decoder->columns();
-  std::vector<Shown> shown;
-  const auto take = [&](const Records& /*piece*/, const Decoded& decoded) -> arrow::Status {
-    if (!decoded.faults.empty()) {
-      const auto& fault = *decoded.faults.begin();
-      shown.push_back(Bad(fault.reason, decoded.faults.detail(fault)));
-    } else if (is_json) {
-      shown.push_back(ShowJson(arrow::BinaryArray(decoded.rows->column_data(0)).GetView(0)));
-    } else {
-      ARROW_ASSIGN_OR_RAISE(shown, ShowRows(WithPayloadNames(*decoded.rows)));
+  const auto show = [&](const Records& piece, const Decoded& decoded) -> arrow::Status {
+    ARROW_ASSIGN_OR_RAISE(
+        const std::vector<Shown> rows,
+        is_json ? ShowAsJson(*decoded.rows) : ShowRows(WithPayloadNames(*decoded.rows)));
+    auto fault = decoded.faults.begin();
+    size_t row = 0;
+    for (int64_t index = 0; index < piece.size(); ++index) {
+      const RecordView record = piece[index];
+      if (!record.value) ARROW_RETURN_NOT_OK(take(record, {Shown::Kind::kTombstone}));
+      if (fault != decoded.faults.end() && fault->index == index) {
+        ARROW_RETURN_NOT_OK(take(record, Bad(fault->reason, decoded.faults.detail(*fault))));
+        ++fault;
+      }
+      for (; row < rows.size() && decoded.record_of_row[row] == index; ++row) {
+        ARROW_RETURN_NOT_OK(take(record, rows[row]));
+      }
     }
     return arrow::Status::OK();
   };
-  ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, records.Slice(index, 1), schema, take));
-  return shown;
+  // An Arrow record keeps its own columns, so that none is made to fit another's.
+  const int64_t step = decoder->grows() ? 1 : records.size();
+  for (int64_t start = 0; start < records.size(); start += step) {
+    auto schema = decoder->columns();
+    ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, records.Slice(start, step), schema, show));
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Result<std::vector<Shown>> ShowRows(const std::shared_ptr<arrow::RecordBatch>& rows) {

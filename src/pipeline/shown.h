@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,10 +25,12 @@ struct Shown {
   std::string detail;
 };
 
-/// What one record holds: several rows if it is an Arrow stream. JSON stays as it was written,
-/// apart from line breaks. Text is `{"value": ...}`, and so are bytes, in base64.
-arrow::Result<std::vector<Shown>> ShowRecord(const Records& records, int64_t index, Format format,
-                                             Compression compression);
+/// Calls `take` for what each record holds, in order: several rows if it is an Arrow stream. JSON
+/// stays as it was written, apart from line breaks. Text is `{"value": ...}`, and so are bytes, in
+/// base64.
+arrow::Status ShowRecords(
+    const Records& records, Format format, Compression compression,
+    const std::function<arrow::Status(const RecordView&, const Shown&)>& take);
 
 /// Each row as the JSON encoder writes it.
 arrow::Result<std::vector<Shown>> ShowRows(const std::shared_ptr<arrow::RecordBatch>& rows);

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "pipeline/not_yet.h"
+#include "pipeline/stages.h"
 #include "pipeline/words.h"
 #include "record/types.h"
 
@@ -66,10 +67,6 @@ class SpecChecker {
     if (!misspelt) problems_.Add(section, fmt::format("this is missing. {}", remedy));
   }
 
-  bool WritesTopics() const {
-    return std::ranges::any_of(spec_.sinks, [](const auto& sink) { return !sink.topic.empty(); });
-  }
-
   void CheckTop() {
     if (spec_.name.empty()) {
       Missing({}, "name", "Add name = \"...\" at the top; it names the pipeline's consumer group");
@@ -84,7 +81,7 @@ class SpecChecker {
     if (spec_.max_bad_in_a_row < 0 && spec_.max_bad_in_a_row) {
       problems_.Add({"max_bad_in_a_row"}, "this cannot be negative. Use 0 for no limit");
     }
-    if (WritesTopics()) {
+    if (WritesTopics(spec_)) {
       if (spec_.commit_every > kLongestTransaction) {
         problems_.Add({"commit_every"},
                       fmt::format("Kafka ends a transaction that lasts so long. Use at most \"{}\"",
@@ -149,15 +146,18 @@ class SpecChecker {
     }
     Refuse(section, {{"topic_pattern", !source.topics.empty() && !source.topic_pattern.empty()}},
            "a source has topics or a pattern, not both");
-    const KeyPath topics = {"source", source.name, source.topics.size() > 1 ? "topics" : "topic"};
+    KeyPath topics = {"source", source.name, "topics"};
+    if (!problems_.HasLine(topics)) topics.back() = "topic";
     std::set<std::string> seen;
     for (const std::string& topic : source.topics) {
       problems_.Check(topics, CheckTopicName(topic));
       if (!seen.insert(topic).second) {
         problems_.Add(topics, fmt::format("topic {} is named twice. Remove one", Quoted(topic)));
       }
-      if (topic == spec_.rejects_to && WritesTopics()) {
-        problems_.Add({"rejects_to"}, "a source reads this topic. Choose another");
+      if (std::ranges::contains(InternalTopics(spec_), topic)) {
+        problems_.Add(topics, fmt::format("the pipeline keeps topic {} for its own use. Read it "
+                                          "from a pipeline of another name",
+                                          Quoted(topic)));
       }
     }
     problems_.Check({"source", source.name, "topic_pattern"}, CheckPattern(source.topic_pattern));
@@ -227,6 +227,10 @@ class SpecChecker {
     }
     if (Lower(sink.table) == Lower(spec_.rejects_to)) {
       problems_.Add({"rejects_to"}, "a sink writes this table. Choose another");
+    } else if (Lower(sink.table) == Lower(RejectsTable(spec_))) {
+      problems_.Add({"sink", sink.name, "table"},
+                    fmt::format("table {} takes dead letters. Choose another, or set rejects_to",
+                                Quoted(sink.table)));
     }
     if (!sink.key.empty()) {
       problems_.Check({"sink", sink.name, "key"}, RefuseIfNotYet(Scope::kTableSinkKey, "key"));
@@ -244,6 +248,9 @@ class SpecChecker {
     problems_.Check({"sink", sink.name, "topic"}, CheckTopicName(sink.topic));
     if (sink.topic == spec_.rejects_to) {
       problems_.Add({"rejects_to"}, "a sink writes this topic. Choose another");
+    } else if (std::ranges::contains(InternalTopics(spec_), sink.topic)) {
+      problems_.Add({"sink", sink.name, "topic"},
+                    "the pipeline keeps this topic for its own use. Choose another");
     }
     Refuse(section, {{"metadata", sink.metadata}, {"nested", sink.nested.has_value()}},
            "this is for a sink with a table");

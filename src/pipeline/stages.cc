@@ -10,22 +10,25 @@
 namespace tailrace {
 namespace {
 
-bool WritesTopics(const PipelineSpec& spec) {
-  return std::ranges::any_of(spec.sinks, [](const SinkSpec& sink) { return sink.table.empty(); });
-}
-
 std::string RejectsTopic(const PipelineSpec& spec) {
   return spec.rejects_to.empty() ? spec.name + "-rejects" : spec.rejects_to;
 }
 
 }  // namespace
 
+bool WritesTopics(const PipelineSpec& spec) {
+  return std::ranges::any_of(spec.sinks, [](const SinkSpec& sink) { return !sink.topic.empty(); });
+}
+
+std::string RejectsTable(const PipelineSpec& spec) {
+  return spec.rejects_to.empty() ? LakeCommitterOptions().rejects_table : spec.rejects_to;
+}
+
 std::vector<StageSpec> StagesOf(const PipelineSpec& spec) {
   StageSpec tables{.name = "tables",
                    .to_lake = true,
                    .group = WritesTopics(spec) ? spec.name + "-tables" : spec.name,
-                   .rejects_to = spec.rejects_to.empty() ? LakeCommitterOptions().rejects_table
-                                                         : spec.rejects_to};
+                   .rejects_to = RejectsTable(spec)};
   StageSpec topics{.name = "topics", .group = spec.name, .rejects_to = RejectsTopic(spec)};
   for (const SinkSpec& sink : spec.sinks) {
     (sink.table.empty() ? topics : tables).sinks.push_back(sink);

@@ -13,6 +13,11 @@
 
 namespace tailrace {
 
+bool WritesTopics(const PipelineSpec& spec);
+
+/// Where the lake stage puts its dead letters.
+std::string RejectsTable(const PipelineSpec& spec);
+
 struct StageClients {
   std::unique_ptr<Consumer> consumer;
   std::unique_ptr<Producer> producer;

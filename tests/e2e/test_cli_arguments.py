@@ -39,7 +39,9 @@ def test_version_and_help(tailrace):
     ],
 )
 def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
-    assert f'"{words}" is not supported yet' in tailrace.run(*words.split(), "x", exit_code=2).stderr
+    assert (
+        f'"{words}" is not supported yet' in tailrace.run(*words.split(), "x", exit_code=2).stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,9 @@ from testbed.lake import Lake
 
 @pytest.fixture
 def pipeline(tmp_path, kafka):
-    return lambda sections, lake=None, top="": Pipeline(tmp_path, kafka.address, sections, lake, top)
+    return lambda sections, lake=None, top="": Pipeline(
+        tmp_path, kafka.address, sections, lake, top
+    )
 
 
 @pytest.fixture
@@ -238,7 +240,9 @@ def test_views_and_topic_sinks(kafka, pipeline, run):
     assert pa.ipc.open_stream(got["arrow"].value).read_all().to_pylist() == [got["usual"].json()]
 
 
-@pytest.mark.parametrize(("delivery", "markers"), [("exactly_once", True), ("at_least_once", False)])
+@pytest.mark.parametrize(
+    ("delivery", "markers"), [("exactly_once", True), ("at_least_once", False)]
+)
 def test_bytes_pass_through(kafka, pipeline, run, delivery, markers):
     records = [Record(b"\xff", b"k", [("h", b"1")], 5, 0, 0), Record(None, b"k", [], 6, 0, 1)]
     topic, out = filled_topic(kafka, records), kafka.create_topic()
@@ -301,7 +305,10 @@ def test_a_failing_stage_stops_the_other(tailrace, kafka, lake, pipeline, tmp_pa
 
 def test_max_bad_in_a_row(kafka, lake, pipeline, run):
     sections = table_from(filled_topic(kafka, [b"x"] * 3))
-    assert "max_bad_in_a_row" in run(pipeline(sections, lake, "max_bad_in_a_row = 3"), exit_code=1).stderr
+    assert (
+        "max_bad_in_a_row"
+        in run(pipeline(sections, lake, "max_bad_in_a_row = 3"), exit_code=1).stderr
+    )
     skipping = pipeline(sections, lake, 'max_bad_in_a_row = 4\non_bad_record = "skip"')
     summary = json.loads(run(skipping).stdout)
     assert (summary["rejected"], summary["dead_letters"]) == (3, 0)

@@ -18,9 +18,9 @@ namespace tailrace {
 // Looking at a pipeline without writing anything. Each function makes one attempt, so an outage is
 // a retryable failure.
 
-/// Plans the pipeline, adds its faults to the draft, and resolves its name if the lake exists. Asks
-/// the brokers only for a sample.
-arrow::Result<Plan> CheckPipeline(PipelineDraft& draft);
+/// Plans the pipeline, adds its faults to `problems`, and resolves its name if the lake exists.
+/// Asks the brokers only for a sample.
+arrow::Result<Plan> CheckPipeline(PipelineSpec& spec, Problems& problems);
 
 struct PreviewOptions {
   /// By source name: a file to read instead of Kafka. It has a value on each line, uncompressed, or

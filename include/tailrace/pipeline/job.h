@@ -28,11 +28,11 @@ struct JobMetrics {
 };
 
 /// Runs a pipeline's stages, each on a thread of its own.
-class Job {
+class PipelineJob {
  public:
   /// `problems` are those found so far, by `CheckSpec` at least. Touches nothing.
-  Job(PipelineSpec spec, Problems problems, JobOptions options);
-  ~Job();
+  PipelineJob(PipelineSpec spec, Problems problems, JobOptions options);
+  ~PipelineJob();
 
   /// Plans the pipeline, and fails with every fault if it has any, having changed nothing. Then
   /// runs it, waiting out outages, until it ends, a stage fails, or `stop` is requested. Call once.

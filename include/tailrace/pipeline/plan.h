@@ -20,12 +20,13 @@ namespace tailrace {
 using Sampler = std::function<arrow::Result<std::vector<Records>>(const SourceSpec&)>;
 
 struct Plan {
-  /// Sources and views have their own names in it, and sinks are called `sink.NAME`.
+  /// Sources, views and sinks have their own names in it.
   Topology topology;
   /// The payload columns of each source and view. Null where records will decide them.
   std::map<std::string, std::shared_ptr<arrow::Schema>> columns;
-  /// The sources whose empty sample is the likely cause of a problem.
-  std::vector<std::string> starved_sources;
+  /// The sources that were sampled, but had no records. What reads them is typed on its first
+  /// batch.
+  std::vector<std::string> empty_sources;
 };
 
 /// Builds the decoders, views and encoders, adding every fault to `problems`; the plan is of use

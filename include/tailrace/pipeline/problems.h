@@ -25,6 +25,7 @@ class Problems {
 
   /// Records where `key` was written. A key with no line takes that of its section.
   void SetLine(KeyPath key, int line);
+  bool HasLine(const KeyPath& key) const { return lines_.contains(key); }
 
   /// Only a key's first fault is kept, as later ones tend to follow from it.
   void Add(const KeyPath& key, std::string message);

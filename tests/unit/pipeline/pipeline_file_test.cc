@@ -1,10 +1,10 @@
 #include "tailrace/pipeline/pipeline_file.h"
 
 #include <cstdlib>
+#include <random>
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 
 #include "pipeline/words.h"
 #include "tailrace/pipeline/ingest.h"
@@ -24,7 +24,8 @@ struct File {
   std::string Text() const {
     return fmt::format(
         "name = 'shop'\n{}\n[kafka]\nbrokers = 'b:1'\n{}\n[lake]\ncatalog = 'sqlite:c.db'\n{}\n"
-        "[source.orders]\ntopic = 'orders'\n{}\n[sink.orders]\nfrom = 'orders'\ntable = 'orders'\n{}",
+        "[source.orders]\ntopic = 'orders'\n{}\n[sink.orders]\nfrom = 'orders'\ntable = "
+        "'orders'\n{}",
         top, kafka, lake, source, rest);
   }
 };
@@ -142,10 +143,11 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
 TEST(PipelineFile, ListsEveryFaultInOrder) {
   const File file{.top = "a = 1",
                   .source = "columns = ['id bigint']",
-                  .rest = "[view.v]\nsql = 'SELECT nothing FROM orders'\n"
-                          "[view.w]\nsql = 'FROM v'\n"
-                          "[view.x]\nsql = 'SELECT id, count(*) FROM orders GROUP BY id'\n"
-                          "[sink.b]\nfrom = 'w'\ntabel = 'b'"};
+                  .rest =
+                      "[view.v]\nsql = 'SELECT nothing FROM orders'\n"
+                      "[view.w]\nsql = 'FROM v'\n"
+                      "[view.x]\nsql = 'SELECT id, count(*) FROM orders GROUP BY id'\n"
+                      "[sink.b]\nfrom = 'w'\ntabel = 'b'"};
   const Problems problems = Planned(file.Text()).problems;
   std::vector<int> lines;
   for (const auto& problem : problems.all()) lines.push_back(problem.line);
@@ -177,14 +179,15 @@ TEST(PipelineFile, ReadsAsWindowsSavesAndPeopleType) {
 
 TEST(PipelineFile, ExpandsTheEnvironmentOnce) {
   setenv("TAILRACE_TEST_WORD", "${env:HOME}", 1);
-  const auto draft = Planned(File{.top = "rejects_to = 'a${env:TAILRACE_TEST_WORD}$${env:X}'"}.Text());
+  const auto draft =
+      Planned(File{.top = "rejects_to = 'a${env:TAILRACE_TEST_WORD}$${env:X}'"}.Text());
   EXPECT_EQ(draft.spec.rejects_to, "a${env:HOME}${env:X}");
 }
 
 TEST(PipelineFile, NoFaultShowsASecret) {
-  for (const char* value : {"trustno1hunter", "falsehunter", "99999999999999999999913377", "1337hunter",
-                            "\"hunter\\q\"", "\"hunter", "['hunter']", "'a' hunter", "0x1337hunter",
-                            "inhunter", "1337e99999", "2026-13-37hunter"}) {
+  for (const char* value : {"trustno1hunter", "falsehunter", "99999999999999999999913377",
+                            "1337hunter", "\"hunter\\q\"", "\"hunter", "['hunter']", "'a' hunter",
+                            "0x1337hunter", "inhunter", "1337e99999", "2026-13-37hunter"}) {
     const File file{.kafka = fmt::format("client = {{ 'sasl.password' = {} }}", value)};
     EXPECT_THAT(Planned(file.Text()).problems.ToStatus().message(),
                 AllOf(HasSubstr("shop.toml:5"), Not(HasSubstr("hunt")), Not(HasSubstr("1337")),
@@ -193,7 +196,7 @@ TEST(PipelineFile, NoFaultShowsASecret) {
 }
 
 TEST(PipelineFile, PrintsWhatItReads) {
-  const std::string text = R"(name = "shop-{lake}"
+  const std::string text = R"toml(name = "shop-{lake}"
 on_bad_record = "fail"
 commit_every = "90s"
 rejects_to = "bad"
@@ -241,7 +244,7 @@ compression = "gzip"
 key = ["id"]
 key_format = "json"
 delivery = "at_least_once"
-)";
+)toml";
   setenv("KAFKA_SASL_PASSWORD", "printed-nowhere", 1);
   const auto [spec, problems] = Planned(text);
   ASSERT_TRUE(problems.empty()) << problems.ToStatus().message();
@@ -250,16 +253,16 @@ delivery = "at_least_once"
 }
 
 TEST(PipelineFile, AnyTextSurvivesPrinting) {
-  const auto piece = rc::gen::element<std::string>("\"", "'", "\\", "\n", "\r", "\x01", "\x7f", "é",
-                                                   "$", "${env:", "}", ".", "a", " ", "#", "]");
-  EXPECT_TRUE(rc::check([&] {
+  const std::string pieces[] = {"\"", "'",      "\\", "\n", "\r", "\x01", "\x7f", "é",
+                                "$",  "${env:", "}",  ".",  "a",  " ",    "#",    "]"};
+  for (int seed = 0; seed < 500; ++seed) {
+    std::mt19937 random(seed);
     std::string text;
-    for (const auto& part : *rc::gen::nonEmpty(rc::gen::container<std::vector<std::string>>(piece))) {
-      text += part;
-    }
+    for (int count = 0; count <= seed % 12; ++count) text += pieces[random() % std::size(pieces)];
     const PipelineSpec spec{.views = {{text, text}}};
-    RC_ASSERT(ParsePipelineFile(PrintPipelineFile(spec), "p.toml").spec.views == spec.views);
-  }));
+    ASSERT_TRUE(ParsePipelineFile(PrintPipelineFile(spec), "p.toml").spec.views == spec.views)
+        << "seed " << seed;
+  }
 }
 
 TEST(IngestPipeline, NamesDependOnTheSetOfTopics) {
