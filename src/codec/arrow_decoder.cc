@@ -13,6 +13,7 @@
 
 #include "base/text.h"
 #include "codec/array_layout.h"
+#include "codec/arrow_joiner.h"
 #include "codec/arrow_stream.h"
 #include "codec/conform.h"
 #include "codec/merge_faults.h"
@@ -101,6 +102,8 @@ struct Mapping {
 struct Parsed {
   int32_t record;
   ArrowStream stream;
+  /// Instead of `record`, for the joined streams of several: the record of each row.
+  std::vector<int32_t> joined;
 };
 
 /// Gives the columns of `mapping.target` for `streams`, which share its stream schema.
@@ -162,6 +165,7 @@ class Rows {
     arrow::ArrayVector columns;
     if (const auto problem = Convert(mapping, streams, columns)) {
       if (streams.size() == 1) {
+        if (!streams[0].joined.empty()) return arrow::Status::Invalid(problem->detail);
         decoded_.faults.Add(streams[0].record, problem->reason, problem->detail);
         return arrow::Status::OK();
       }
@@ -170,6 +174,8 @@ class Rows {
     }
     const int64_t start = std::ssize(decoded_.record_of_row);
     for (const Parsed& parsed : streams) {
+      decoded_.record_of_row.append_range(parsed.joined);
+      if (!parsed.joined.empty()) continue;
       decoded_.record_of_row.insert(decoded_.record_of_row.end(), parsed.stream.rows,
                                     parsed.record);
     }
@@ -230,12 +236,50 @@ Problem Unreadable(const arrow::Status& status) {
 
 /// The memory that a record's rows take in the end, with the columns that it lacks and a copy of
 /// its metadata in each.
-int64_t SpreadBytes(const ArrowStream& stream, const Mapping& mapping, const RecordView& record) {
+int64_t SpreadBytes(int64_t rows, int64_t bytes, const Mapping& mapping, const RecordView& record) {
   constexpr int64_t kMetadataBytes = 32;
   const int64_t row_bytes = mapping.null_bytes + std::ssize(record.key.value_or("")) +
                             std::ssize(record.headers) + kMetadataBytes;
-  return stream.bytes + stream.rows * std::min(row_bytes, kMaxDecodedBytes);
+  return bytes + rows * std::min(row_bytes, kMaxDecodedBytes);
 }
+
+/// Neighbouring good records that have one schema.
+class Run {
+ public:
+  /// Adds a value without Arrow's reader, if it is much like the last that was read.
+  std::optional<ArrowJoiner::Added> Join(int32_t record, std::string_view value) {
+    const auto added = joiner_ ? joiner_->Add(value) : std::nullopt;
+    if (added) joined_.insert(joined_.end(), added->rows, record);
+    return added;
+  }
+
+  /// `joiner`, if any, takes the values that follow.
+  arrow::Status Add(Parsed parsed, std::optional<ArrowJoiner> joiner) {
+    ARROW_RETURN_NOT_OK(EndJoin());
+    streams_.push_back(std::move(parsed));
+    joiner_ = std::move(joiner);
+    return arrow::Status::OK();
+  }
+
+  /// Moves the records on to `rows`.
+  arrow::Status End(const Mapping& mapping, Rows& rows) {
+    ARROW_RETURN_NOT_OK(EndJoin());
+    return rows.Add(mapping, std::exchange(streams_, {}));
+  }
+
+ private:
+  arrow::Status EndJoin() {
+    auto joiner = std::exchange(joiner_, std::nullopt);
+    if (joined_.empty()) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(ArrowStream stream, std::move(*joiner).Finish());
+    streams_.emplace_back(-1, std::move(stream), std::exchange(joined_, {}));
+    return arrow::Status::OK();
+  }
+
+  std::vector<Parsed> streams_;
+  std::optional<ArrowJoiner> joiner_;
+  std::vector<int32_t> joined_;
+};
 
 class ArrowDecoder final : public Decoder {
  public:
@@ -249,72 +293,90 @@ class ArrowDecoder final : public Decoder {
 
   arrow::Result<Decoded> Decode(const Records& records, const SchemaPtr& schema,
                                 Growth growth) const override {
-    ArrowStreamReader reader(options_.limits);
-    Rows rows(schema);
-    Faults unread;
-    std::optional<Mapping> mapping;
-    std::optional<Mapping> wanted;
-    std::vector<Parsed> run;  // Neighbours with one schema.
-    int64_t bytes = 0;
-    for (int32_t record = 0; record < records.size(); ++record) {
-      if (records.columns().values->IsNull(record)) continue;
-      auto stream = ReadValue(reader, records, record);
-      std::optional<Problem> problem;
-      if (!stream.ok()) {
-        problem = Unreadable(stream.status());
-        unread.Add(record, problem->reason, problem->detail);
-        continue;
-      }
-      if (!mapping || mapping->stream != stream->schema) {
-        if (mapping) ARROW_RETURN_NOT_OK(rows.Add(*mapping, std::exchange(run, {})));
-        mapping.emplace(stream->schema, schema);
-        wanted = growth == Growth::kAsk ? Wanted(*mapping) : std::nullopt;
-      }
-      Parsed parsed{record, std::move(*stream)};
-      problem = Refusal(wanted ? *wanted : *mapping, parsed, records);
-      if (!problem && wanted) {
-        arrow::ArrayVector columns;
-        problem = Convert(*wanted, {&parsed, 1}, columns);
-        if (!problem) return Decoded{.wants_columns = true};
-      }
-      if (problem) {
-        unread.Add(record, problem->reason, problem->detail);
-        continue;
-      }
-      bytes += SpreadBytes(parsed.stream, *mapping, records[record]);
-      if (bytes > kMaxDecodedBytes) {
-        return arrow::Status::CapacityError("the records hold more rows than one batch may");
-      }
-      run.push_back(std::move(parsed));
-    }
-    if (mapping) ARROW_RETURN_NOT_OK(rows.Add(*mapping, run));
-    return rows.Finish(unread);
+    auto decoded = DecodeAll(records, schema, growth, /*join=*/true);
+    if (decoded.ok() || decoded.status().IsCapacityError()) return decoded;
+    return DecodeAll(records, schema, growth, /*join=*/false);
   }
 
   arrow::Result<SchemaPtr> Propose(std::span<const Records> sample,
                                    const SchemaPtr& schema) const override {
     ArrowStreamReader reader(options_.limits);
     SchemaPtr proposed = schema;
-    SchemaPtr covered;  // A stream schema that needs nothing more.
+    std::optional<std::string> covered;  // A schema message that needs nothing more.
     for (const Records& records : sample) {
       for (int32_t record = 0; record < records.size(); ++record) {
-        if (records.columns().values->IsNull(record)) continue;
+        const auto value = records[record].value;
+        if (!value || (covered && value->starts_with(*covered))) continue;
         auto stream = ReadValue(reader, records, record);
-        if (!stream.ok() || stream->schema == covered) continue;
+        if (!stream.ok()) continue;
         const Parsed parsed{record, std::move(*stream)};
         if (const auto wanted = Wanted(Mapping(parsed.stream.schema, proposed))) {
-          arrow::ArrayVector columns;
-          if (Refusal(*wanted, parsed, records) || Convert(*wanted, {&parsed, 1}, columns))
-            continue;
+          if (Trial(*wanted, parsed, records)) continue;
           proposed = wanted->target;
         }
-        covered = parsed.stream.schema;
+        covered = reader.schema_message();
       }
     }
     return proposed;
   }
 
  private:
+  /// With `join`, fails if a joined record turns out to be bad, since it cannot tell which.
+  arrow::Result<Decoded> DecodeAll(const Records& records, const SchemaPtr& schema, Growth growth,
+                                   bool join) const {
+    ArrowStreamReader reader(options_.limits);
+    Rows rows(schema);
+    Faults unread;
+    std::optional<Mapping> mapping;
+    std::optional<Mapping> wanted;
+    Run run;
+    int64_t bytes = 0;
+    for (int32_t index = 0; index < records.size() && bytes <= kMaxDecodedBytes; ++index) {
+      const RecordView record = records[index];
+      if (!record.value) continue;
+      if (const auto added = run.Join(index, *record.value)) {
+        bytes += SpreadBytes(added->rows, added->bytes, *mapping, record);
+        continue;
+      }
+      auto stream = ReadValue(reader, records, index);
+      if (!stream.ok()) {
+        const Problem problem = Unreadable(stream.status());
+        unread.Add(index, problem.reason, problem.detail);
+        continue;
+      }
+      if (!mapping || mapping->stream != stream->schema) {
+        if (mapping) ARROW_RETURN_NOT_OK(run.End(*mapping, rows));
+        wanted = Wanted(mapping.emplace(stream->schema, schema));
+      }
+      Parsed parsed{index, std::move(*stream)};
+      std::optional<Problem> problem = wanted ? Trial(*wanted, parsed, records) : std::nullopt;
+      if (wanted && !problem && growth == Growth::kAsk) return Decoded{.wants_columns = true};
+      if (!problem) problem = Refusal(*mapping, parsed, records);
+      if (problem) {
+        unread.Add(index, problem->reason, problem->detail);
+        continue;
+      }
+      bytes += SpreadBytes(parsed.stream.rows, parsed.stream.bytes, *mapping, record);
+      auto joiner =
+          join ? ArrowJoiner::Make(*record.value, parsed.stream, options_.limits) : std::nullopt;
+      ARROW_RETURN_NOT_OK(run.Add(std::move(parsed), std::move(joiner)));
+    }
+    if (bytes > kMaxDecodedBytes) {
+      return arrow::Status::CapacityError("the records hold more rows than one batch may");
+    }
+    if (mapping) ARROW_RETURN_NOT_OK(run.End(*mapping, rows));
+    return rows.Finish(unread);
+  }
+
+  /// What would be wrong with a record if it had the columns that it wants.
+  std::optional<Problem> Trial(const Mapping& wanted, const Parsed& parsed,
+                               const Records& records) const {
+    arrow::ArrayVector columns;
+    return Refusal(wanted, parsed, records).or_else([&] {
+      return Convert(wanted, {&parsed, 1}, columns);
+    });
+  }
+
   /// The mapping onto more or wider columns, if the stream has a use for any.
   std::optional<Mapping> Wanted(const Mapping& mapping) const {
     if (!options_.infer || mapping.problem || IsOverfull(mapping)) return std::nullopt;
@@ -350,7 +412,8 @@ class ArrowDecoder final : public Decoder {
                                  "Raise max_columns, or declare the columns",
                                  name, options_.max_columns)};
     }
-    if (SpreadBytes(parsed.stream, mapping, records[parsed.record]) > kMaxDecodedBytes) {
+    if (SpreadBytes(parsed.stream.rows, parsed.stream.bytes, mapping, records[parsed.record]) >
+        kMaxDecodedBytes) {
       return Problem{Reason::kTooLarge,
                      fmt::format("with its key and headers in every row, the record takes more "
                                  "than {} bytes. Have its producer send fewer rows in each",

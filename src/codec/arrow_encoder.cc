@@ -10,6 +10,7 @@
 #include <arrow/util/compression.h>
 #include <fmt/format.h>
 
+#include "codec/arrow_stream.h"
 #include "codec/conform.h"
 #include "codec/encode_rows.h"
 #include "tailrace/base/status.h"
@@ -17,8 +18,6 @@
 
 namespace tailrace {
 namespace {
-
-constexpr std::string_view kEndOfStream{"\xff\xff\xff\xff\0\0\0\0", 8};
 
 arrow::Result<arrow::ipc::IpcWriteOptions> WriteOptions(ArrowCompression compression) {
   auto options = arrow::ipc::IpcWriteOptions::Defaults();
@@ -76,7 +75,7 @@ class Packer {
     ARROW_RETURN_NOT_OK(writer.Write(schema_message_->data(), schema_message_->size()));
     ARROW_RETURN_NOT_OK(
         arrow::ipc::WriteIpcPayload(plan.payload, options_, &writer, &metadata_bytes));
-    ARROW_RETURN_NOT_OK(writer.Write(kEndOfStream.data(), kEndOfStream.size()));
+    ARROW_RETURN_NOT_OK(writer.Write(kEndOfArrowStream.data(), kEndOfArrowStream.size()));
     out.Advance(*writer.Tell());
     return plan.rows;
   }
@@ -96,7 +95,7 @@ class Packer {
     ARROW_RETURN_NOT_OK(
         arrow::ipc::GetRecordBatchPayload(*rows_.Slice(start, rows), options_, &plan.payload));
     plan.bytes = schema_message_->size() + arrow::ipc::GetPayloadSize(plan.payload, options_) +
-                 std::ssize(kEndOfStream);
+                 std::ssize(kEndOfArrowStream);
     // What compresses very well must still be within what a decoder takes by default.
     const int64_t max_raw_bytes = std::max(max_bytes_, ArrowLimits().max_bytes / 2);
     plan.load = std::max(

@@ -51,9 +51,6 @@ class RationedPool final : public arrow::ProxyMemoryPool {
   }
 };
 
-/// What Arrow spends on an array besides its buffers, which matters when batches are tiny.
-constexpr int64_t kBytesPerArray = 256;
-
 bool HasDictionary(const arrow::FieldVector& fields) {
   return std::ranges::any_of(fields, [](const auto& field) {
     const arrow::DataType& type = StorageType(*field->type());
@@ -91,7 +88,9 @@ bool IsAscii(const arrow::Buffer& buffer) {
   return seen < 0x80;
 }
 
-arrow::Status ValidateFull(const arrow::ArrayData& data) {
+}  // namespace
+
+arrow::Status ValidateValues(const arrow::ArrayData& data) {
   // Arrow checks UTF-8 a string at a time, which is most of the cost of reading.
   if (data.type->id() == arrow::Type::STRING && data.buffers[2] && IsAscii(*data.buffers[2])) {
     arrow::ArrayData bytes = data;
@@ -100,8 +99,6 @@ arrow::Status ValidateFull(const arrow::ArrayData& data) {
   }
   return arrow::internal::ValidateArrayFull(data);
 }
-
-}  // namespace
 
 /// Lets one of Arrow's readers go on from stream to stream, by never showing it the end of one.
 class ArrowStreamReader::Messages final : public arrow::ipc::MessageReader {
@@ -183,11 +180,11 @@ arrow::Status ArrowStreamReader::ReadBatches(ArrowStream& stream) {
       if (column->length != rows) return arrow::Status::Invalid("its columns differ in length");
       ARROW_RETURN_NOT_OK(arrow::internal::ValidateArray(*column));
       if (!SpendOnValidation(*column, validation_budget)) return arrow::Status::CapacityError("");
-      ARROW_RETURN_NOT_OK(ValidateFull(*column));
+      ARROW_RETURN_NOT_OK(ValidateValues(*column));
       ARROW_ASSIGN_OR_RAISE(column,
                             arrow::util::EnsureAlignment(column, arrow::util::kValueAlignment,
                                                          RationedPool::Instance()));
-      budget -= kBytesPerArray;
+      budget -= kBytesPerArrowArray;
       if (!SpendOnValues(*column, 0, rows, budget)) return arrow::Status::CapacityError("");
     }
     stream.rows += rows;

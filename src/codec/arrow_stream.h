@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <arrow/result.h>
@@ -15,6 +16,14 @@ class RecordBatchStreamReader;
 }
 
 namespace tailrace {
+
+inline constexpr std::string_view kEndOfArrowStream{"\xff\xff\xff\xff\0\0\0\0", 8};
+
+/// What Arrow spends on an array besides its buffers, which matters when batches are tiny.
+inline constexpr int64_t kBytesPerArrowArray = 256;
+
+/// Arrow's full validation, with a short cut for ASCII. The array's buffers must be large enough.
+arrow::Status ValidateValues(const arrow::ArrayData& data);
 
 /// What one IPC stream holds, fully validated. It may point into the value that it was read from.
 struct ArrowStream {
@@ -33,6 +42,9 @@ class ArrowStreamReader {
 
   /// A CapacityError if the stream is past a limit. Any other failure means that it is malformed.
   arrow::Result<ArrowStream> Read(const std::shared_ptr<arrow::Buffer>& value);
+
+  /// The bytes that the last good stream began with.
+  const std::string& schema_message() const { return schema_message_; }
 
  private:
   class Messages;

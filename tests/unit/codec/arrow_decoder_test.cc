@@ -10,6 +10,7 @@
 #include <arrow/ipc/writer.h>
 #include <arrow/scalar.h>
 
+#include "codec/arrow_joiner.h"
 #include "tailrace/codec/arrow_ipc.h"
 #include "tailrace/record/sink.h"
 #include "unit/codec/codecs.h"
@@ -100,7 +101,7 @@ TEST(ArrowDecoder, ABadRecordAddsNoColumn) {
       {Stream({"id int"}, "[[1]]"), Stream({"id varchar", "extra int"}, R"([["x", 1]])")});
   EXPECT_THAT(Declarations(*decoded.rows->schema()), ElementsAre("id integer"));
   EXPECT_THAT(decoded.record_of_row, ElementsAre(0));
-  EXPECT_EQ(decoded.faults.size(), 1);
+  EXPECT_THAT(ReasonsOf(decoded.faults), ElementsAre("1 mismatch"));
 }
 
 TEST(ArrowDecoder, StopsGrowingAtMaxColumns) {
@@ -268,9 +269,9 @@ TEST(ArrowDecoder, RandomRowsComeBackHoweverTheyAreCut) {
     const Batch rows = MakeRandomRows(random, 100, /*nested=*/seed % 2 == 0).batch;
     Values values;
     for (int64_t row = 0; row < rows->num_rows();) {
-      arrow::RecordBatchVector batches(1 + random() % 3);
+      arrow::RecordBatchVector batches(random() % 4 == 0 ? 3 : 1);
       for (Batch& batch : batches) {
-        batch = rows->Slice(row, static_cast<int64_t>(random() % 20));
+        batch = rows->Slice(row, static_cast<int64_t>(random() % (2 + seed % 20)));
         row += batch->num_rows();
       }
       values.emplace_back(StreamOf(batches));
@@ -286,7 +287,7 @@ TEST(ArrowDecoder, ADamagedRecordIsReadAsItIsAloneAndSparesItsNeighbours) {
     const Batch rows = MakeRandomRows(random, 12, /*nested=*/seed % 2 == 0).batch;
     const auto decoder =
         Ok(MakeArrowDecoder({.columns = rows->schema()->fields(), .infer = false}));
-    const std::string good = StreamOf({rows, rows});
+    const std::string good = StreamOf({rows});
     for (int round = 0; round < 100; ++round) {
       SCOPED_TRACE(testing::Message() << "seed " << seed << " round " << round);
       std::string bad = good;
@@ -296,11 +297,28 @@ TEST(ArrowDecoder, ADamagedRecordIsReadAsItIsAloneAndSparesItsNeighbours) {
       const Decoded decoded = Decode(*decoder, Values{good, bad, good});
       refused += static_cast<int>(alone.faults.size());
       ASSERT_EQ(decoded.faults.size(), alone.faults.size());
-      const Batch want = Ok(arrow::ConcatenateRecordBatches({rows, rows, alone.rows, rows, rows}));
+      const Batch want = Ok(arrow::ConcatenateRecordBatches({rows, alone.rows, rows}));
       ASSERT_EQ(RowsOf(decoded.rows), RowsOf(want));
     }
   }
   EXPECT_GT(refused, 1000);
+}
+
+TEST(ArrowJoiner, TakesStreamsLikeItsModelAndNoOthers) {
+  const Strings columns = {"id bigint", "ok boolean", "s struct(tags varchar[], d decimal(4,2))"};
+  const std::string model = Stream(columns, R"([[1, true, [["a"], "1.50"]]])");
+  const auto read = Ok(ArrowStreamReader({}).Read(arrow::Buffer::FromString(model)));
+  auto joiner = ArrowJoiner::Make(model, read, {});
+  ASSERT_TRUE(joiner);
+  EXPECT_TRUE(joiner->Add(model));
+  EXPECT_FALSE(joiner->Add(Stream({"id bigint"}, "[[1]]")));
+  EXPECT_FALSE(joiner->Add(Ok(SerializeBatch(*read.batches[0], ArrowCompression::kLz4))));
+  EXPECT_TRUE(
+      joiner->Add(Stream(columns, R"([[null, false, [["b", null], null]], [3, null, null]])")));
+  EXPECT_THAT(RowsOf(Ok(std::move(*joiner).Finish()).batches[0]),
+              ElementsAre(R"({"id":1,"ok":true,"s":{"tags":["a"],"d":1.50}})",
+                          R"({"id":null,"ok":false,"s":{"tags":["b",null],"d":null}})",
+                          R"({"id":3,"ok":null,"s":null})"));
 }
 
 TEST(ArrowSerde, RoundTripsABatchWithItsDictionaries) {
