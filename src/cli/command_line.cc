@@ -141,9 +141,7 @@ class CommandLine {
     app_.get_formatter()->label("SUBCOMMAND", "VERB");
     app_.footer(
         "Start with `tailrace demo`. `tailrace VERB --help` has examples.\n"
-        "Exit status: 0 for success, 1 for a failure while running, 2 for a fault in the "
-        "arguments\n"
-        "or the file.");
+        "Exit status: 0 success, 1 a failure while running, 2 a fault in the arguments or file.");
     AddDemo();
     AddIngest();
     AddFileVerbs();
@@ -234,8 +232,7 @@ class CommandLine {
     verb.Text("--name", "NAME", ingest_.name,
               "Names the pipeline and its consumer group (default: from the topics and the lake)");
     verb.Place("--start", ingest_.source.start, "Where a new pipeline begins (default earliest)");
-    verb.Flag("--print-config", ingest_.print_config, "Print this job as a pipeline file instead")
-        ->excludes("--json");
+    verb.Flag("--print-config", ingest_.print_config, "Print this job as a pipeline file instead");
     verb.Job(job_);
   }
 
@@ -294,8 +291,8 @@ class CommandLine {
     verb.Text("FILE", "", produce_.file, "JSON Lines (default: standard input)");
     verb.Kafka(produce_.kafka);
     verb.Encoding(produce_.encoding.format, produce_.encoding.compression);
-    verb.List("--key", "FIELD,...", produce_.encoding.key,
-              "Key each record by these fields: as text if one, else as JSON")
+    verb.List("--key", "FIELD", produce_.encoding.key,
+              "Key each record by these fields, comma-separated: as text if one, else as JSON")
         ->delimiter(',');
     verb.List("--column-type", "'NAME TYPE'", produce_.encoding.column_types,
               "For arrow, pins a column's type; may be repeated");

@@ -15,9 +15,14 @@ constexpr size_t kManyColumns = 250;
 /// A longer cell pushes its own row along, instead of widening every row.
 constexpr size_t kMaxWidth = 60;
 
+bool IsPlain(const std::string& text) {
+  return std::ranges::all_of(text, [](char byte) { return byte >= ' ' && byte <= '~'; });
+}
+
 size_t WidthOf(const std::string& text) {
-  const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
-  return std::min<size_t>(std::ranges::count_if(text, starts_character), kMaxWidth);
+  if (IsPlain(text)) return std::min(text.size(), kMaxWidth);
+  // fmt knows which characters are wide, and shows it by how little it pads.
+  return kMaxWidth - (fmt::formatted_size("{:{}}", text, kMaxWidth) - text.size());
 }
 
 }  // namespace
@@ -37,7 +42,7 @@ void Grid::AddRow(const Cells& cells) {
   for (const auto& [name, value] : cells) {
     const size_t column = ColumnFor(name, occurrences[name]++);
     line.cells.resize(std::max(line.cells.size(), column + 1));
-    line.cells[column] = Printable(value);
+    line.cells[column] = IsPlain(value) ? value : Printable(value);
     widths_[column] = std::max(widths_[column], WidthOf(line.cells[column]));
   }
 }
@@ -50,11 +55,8 @@ bool Grid::page_is_full() const {
 
 void Grid::AppendLine(const std::vector<std::string>& cells, std::string& out) const {
   for (size_t column = 0; column < cells.size(); ++column) {
-    if (column + 1 == cells.size()) {
-      out += cells[column];
-    } else {
-      out += fmt::format("{:{}}  ", cells[column], widths_[column]);
-    }
+    out += cells[column];
+    if (column + 1 < cells.size()) out.append(widths_[column] - WidthOf(cells[column]) + 2, ' ');
   }
   out += '\n';
 }

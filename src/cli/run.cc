@@ -85,6 +85,7 @@ arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, 
   CheckSpec(draft.spec, draft.problems);
   if (!arguments.print_config) return RunJob(std::move(draft), job, json);
 
+  if (json) return ConfigFault("--print-config prints TOML. Remove --json");
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
   ARROW_ASSIGN_OR_RAISE(const auto lake,
                         RetryBriefly([&] { return Lake::OpenIfExists(*draft.spec.lake); }));

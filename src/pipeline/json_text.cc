@@ -1,7 +1,11 @@
 #include "pipeline/json_text.h"
 
+#include <algorithm>
+
+#include <fmt/format.h>
 #include <simdjson.h>
 
+#include "base/text.h"
 #include "tailrace/codec/text.h"
 
 namespace tailrace {
@@ -34,17 +38,28 @@ std::optional<std::string> WhyNotJson(std::string_view text) {
   return why;
 }
 
-std::vector<UntypedField> FieldsOf(std::string_view json) {
+bool IsSameName(std::string_view left, std::string_view right) {
+  return left.size() == right.size() && (left == right || Lower(left) == Lower(right));
+}
+
+std::vector<UntypedField> FieldsOf(std::string_view json, std::span<const std::string> names) {
   thread_local ondemand::parser parser;
   const bool is_object = json[json.find_first_not_of(kSpace)] == '{';
-  const simdjson::padded_string padded(is_object ? std::string(json)
-                                                 : "{\"" + std::string(kValueColumn) +
-                                                       "\":" + std::string(json) + "}");
-  ondemand::document document = parser.iterate(padded);
+  thread_local std::string object;
+  if (is_object) {
+    object = json;
+  } else {
+    object = fmt::format(R"({{"{}":{}}})", kValueColumn, json);
+  }
+  object.reserve(object.size() + simdjson::SIMDJSON_PADDING);
+  ondemand::document document = parser.iterate(object.data(), object.size(), object.capacity());
   std::vector<UntypedField> fields;
   for (auto field : document.get_object()) {
-    std::string name(field.unescaped_key().value());
-    fields.push_back({std::move(name), ValueOf(field.value())});
+    const std::string_view name = field.unescaped_key();
+    const auto is_this = [&](const std::string& wanted) { return IsSameName(name, wanted); };
+    if (names.empty() || std::ranges::any_of(names, is_this)) {
+      fields.push_back({std::string(name), ValueOf(field.value())});
+    }
   }
   return fields;
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +27,11 @@ struct UntypedField {
 /// Why `text` is not one JSON value, or nothing if it is.
 std::optional<std::string> WhyNotJson(std::string_view text);
 
-/// The fields of valid JSON, in order. Anything but an object is one field, named `value`.
-std::vector<UntypedField> FieldsOf(std::string_view json);
+/// The fields of valid JSON, in order: all, or those with one of `names`. Anything but an object is
+/// one field, named `value`.
+std::vector<UntypedField> FieldsOf(std::string_view json, std::span<const std::string> names = {});
+
+/// Whether two names are one, without regard to ASCII case.
+bool IsSameName(std::string_view left, std::string_view right);
 
 }  // namespace tailrace

@@ -23,15 +23,11 @@ Text TextOf(const UntypedValue& value) {
   return value.kind == UntypedValue::Kind::kNull ? Text() : value.text;
 }
 
-bool IsNamed(const UntypedField& field, const std::string& name) {
-  return Lower(field.name) == Lower(name);
-}
-
 arrow::Result<Text> KeyOf(const std::vector<UntypedField>& fields,
                           const std::vector<std::string>& names) {
   std::string object;
   for (const std::string& name : names) {
-    const auto is_key = [&](const UntypedField& field) { return IsNamed(field, name); };
+    const auto is_key = [&](const UntypedField& field) { return IsSameName(field.name, name); };
     if (const auto count = std::ranges::count_if(fields, is_key); count != 1) {
       return arrow::Status::Invalid("it has ", count == 0 ? "no" : "more than one", " field ",
                                     Quoted(name), " for the key");
@@ -53,7 +49,8 @@ arrow::Result<Text> KeyOf(const std::vector<UntypedField>& fields,
 /// The value for a format that has no fields.
 arrow::Result<Text> OnlyValue(std::vector<UntypedField> fields, const LineEncoderOptions& options) {
   for (const std::string& name : options.key) {
-    if (fields.size() > 1) std::erase_if(fields, [&](auto& field) { return IsNamed(field, name); });
+    if (fields.size() > 1)
+      std::erase_if(fields, [&](auto& field) { return IsSameName(field.name, name); });
   }
   if (fields.size() != 1) {
     return arrow::Status::Invalid("the format ", Spell(options.format), " takes one field beside ",
@@ -137,7 +134,11 @@ Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) 
                                     "value, in UTF-8");
     }
     std::vector<UntypedField> fields;
-    if (!has_fields || !options_.key.empty()) fields = FieldsOf(*line.value);
+    if (!has_fields) {
+      fields = FieldsOf(*line.value);
+    } else if (!options_.key.empty()) {
+      fields = FieldsOf(*line.value, options_.key);
+    }
     Text key;
     Text value;
     if (!options_.key.empty()) {

@@ -206,6 +206,8 @@ class Reader {
                      std::map<std::string, std::string>& properties,
                      const std::string& prefix = "") {
     if (!node.is_table()) return Expected("properties, as in { \"client.id\" = \"a\" }", node);
+    constexpr size_t kLongestName = 100;
+    if (prefix.size() > kLongestName) return ConfigFault("no client property has so long a name");
     for (const auto& [key, value] : *node.as_table()) {
       const std::string name = prefix + std::string(key.str());
       problems_.SetLine(path / name, LineOf(key));
@@ -236,6 +238,23 @@ class Reader {
   Problems& problems_;
 };
 
+int64_t CountValues(const toml::node& node) {
+  int64_t count = 1;
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [key, value] : *table) count += CountValues(value);
+  } else if (const toml::array* array = node.as_array()) {
+    for (const toml::node& item : *array) count += CountValues(item);
+  }
+  return count;
+}
+
+PipelineDraft TooLarge(const std::string& path, std::string_view things) {
+  PipelineDraft draft{.problems = Problems(path)};
+  draft.problems.Add({}, fmt::format("this file has more than {} {}. Split the pipeline",
+                                     fmt::group_digits(kPipelineFileMaxValues), things));
+  return draft;
+}
+
 /// The parser quotes what it saw, which may be a secret that nobody has registered yet.
 std::string DescribeSyntaxError(const toml::parse_error& error) {
   std::string description(error.description());
@@ -255,6 +274,8 @@ std::string DescribeSyntaxError(const toml::parse_error& error) {
 
 PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) {
   PipelineDraft draft{.problems = Problems(path)};
+  // The parser recurses once for each dot in a key, and sets no limit of its own on that.
+  if (std::ranges::count(text, '.') > kPipelineFileMaxValues) return TooLarge(path, "dots");
   toml::table root;
   try {
     root = toml::parse(text);
@@ -263,6 +284,7 @@ PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) 
                              DescribeSyntaxError(error));
     return draft;
   }
+  if (CountValues(root) > kPipelineFileMaxValues) return TooLarge(path, "values");
   draft.problems.Check({}, Reader(draft.problems).Read(root, {}, draft.spec));
   if (auto& lake = draft.spec.lake) {
     lake = WithAbsolutePaths(*lake, std::filesystem::path(path).parent_path());

@@ -366,15 +366,13 @@ def view_of(topic, out, source=""):
         """
 
 
-def test_a_view_over_an_empty_topic_waits_for_columns(tailrace, kafka, pipeline, run, wait_until):
+def test_a_view_over_an_empty_topic_is_typed_later(tailrace, kafka, pipeline, run, wait_until):
     topic, out = kafka.create_topic(), kafka.create_topic()
     file = pipeline(view_of(topic, out, 'start = "latest"'))
-    for failed in (run(file, exit_code=2), tailrace.run("check", file, exit_code=2)):
-        assert "none yet" in failed.stderr
-        assert "`column_types`" in failed.stderr
+    assert "unchecked" in tailrace.run("check", file).stderr
+    assert counts(run(file)) == (0, 0, 0)
 
     running = tailrace.start("run", file)
-    running.wait_for_output("no records yet")
     kafka.produce(topic, ids(1))
     assert [record.json() for record in wait_until(lambda: kafka.read(out))] == [{"next": 1}]
     running.stop()

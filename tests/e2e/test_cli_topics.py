@@ -34,6 +34,12 @@ def test_tail_alters_and_hides_nothing(tailrace, kafka):
     assert table[5].split() == ["\\x1b[2J\\xc2\\x9b", "NULL"]
 
 
+def test_tail_lines_up_wide_characters(tailrace, kafka):
+    topic = filled_topic(kafka, [{"a": "東京", "b": 1}, {"a": "é", "b": 2}])
+    shown = tailrace.run("tail", topic, *kafka.args).stdout
+    assert shown.splitlines() == ["a     b", "----  -", "東京  1", "é     2"]
+
+
 def test_tail_start_limit_and_metadata(tailrace, kafka):
     headers = [("h", b"\xff"), ("h", None)]
     topic = filled_topic(kafka, [Record({"n": n}, "k", headers, 1000 * n) for n in (1, 2, 3)])

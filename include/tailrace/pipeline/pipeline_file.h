@@ -13,6 +13,8 @@ namespace tailrace {
 
 /// A larger pipeline file is refused.
 inline constexpr int64_t kPipelineFileMaxBytes = 1 << 20;
+/// So is one with more settings, sections and list items, or with more dots.
+inline constexpr int64_t kPipelineFileMaxValues = 10'000;
 
 /// As much of a pipeline as could be read, and what is wrong with it so far.
 struct PipelineDraft {

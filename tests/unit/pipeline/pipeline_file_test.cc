@@ -4,6 +4,7 @@
 #include <random>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include "pipeline/words.h"
@@ -83,6 +84,9 @@ TEST(PipelineFile, ReportsEachFaultOnceWithItsLineAndRemedy) {
       {{.rest = "[sink.b]\nfrom = 'orders'"}, 15, "goes nowhere"},
       {{.rest = "[sink.b]\nfrom = 'orders'\ntable = '{1}'"}, 15, "{1}"},
       {{.rest = "[sink.b]\nfrom = 'orders'\ntopic = 'orders'"}, 17, "for ever"},
+      {{.rest = "[sink.b]\nfrom = 'orders'\ntopic = 'shop-rejects'"}, 17, "its own use"},
+      {{.rest = topic_sink + "[source.b]\ntopics = ['shop-positions']"}, 19, "its own use"},
+      {{.rest = "[sink.b]\nfrom = 'orders'\ntable = 'tailrace_rejects'"}, 17, "dead letters"},
       {{.rest = "[sink.b]\nfrom = 'orders'\ntopic = 'a b'"}, 17, "\"a b\""},
       {{.rest = topic_sink + "metadata = true"}, 18, "for a sink with a table"},
       {{.rest = topic_sink + "key_format = 'json'"}, 18, "without `key`"},
@@ -152,6 +156,30 @@ TEST(PipelineFile, ListsEveryFaultInOrder) {
   std::vector<int> lines;
   for (const auto& problem : problems.all()) lines.push_back(problem.line);
   EXPECT_THAT(lines, ElementsAre(2, 16, 20, 23));
+}
+
+TEST(PipelineFile, RefusesWhatIsTooLargeOrTooDeep) {
+  const auto repeated = [](std::string_view text, int count) {
+    return fmt::to_string(fmt::join(std::vector(count, text), ""));
+  };
+  const std::pair<File, const char*> cases[] = {
+      {{.top = repeated("a.", 400'000) + "a = 1"}, "10,000 dots"},
+      {{.top = "a = " + repeated("[", 400'000)}, "depth"},
+      {{.source = "columns = [" + repeated("'a',", 10'000) + "]"}, "10,000 values"},
+      {{.kafka = "client." + repeated("a.", 9000) + "a = 1"}, "so long a name"},
+  };
+  for (const auto& [file, message] : cases) {
+    EXPECT_THAT(Planned(file.Text()).problems.ToStatus().message(), HasSubstr(message));
+  }
+}
+
+TEST(PipelineFile, RefusesALoopThroughSeveralTopics) {
+  const std::string chain =
+      "[sink.b]\nfrom = 'orders'\ntopic = 'b'\n[source.b]\ntopic = 'b'\n[sink.c]\nfrom = 'b'\n";
+  EXPECT_TRUE(Planned(File{.rest = chain + "topic = 'c'"}.Text()).problems.empty());
+  EXPECT_THAT(
+      Planned(File{.rest = chain + "topic = 'orders'"}.Text()).problems.ToStatus().message(),
+      HasSubstr("for ever"));
 }
 
 TEST(PipelineFile, AnEmptyFileSaysWhatToAdd) {
