@@ -1,6 +1,5 @@
 #include "tailrace/pipeline/job.h"
 
-#include <algorithm>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -50,7 +49,7 @@ class PipelineJob::State {
     for (const Stage& stage : stages_) {
       metrics.stages[stage.spec.name] = stage.runner ? stage.runner->metrics() : stage.last_metrics;
     }
-    metrics.total = TotalMetrics(metrics.stages, stages_share_records_);
+    metrics.total = TotalMetrics(metrics.stages);
     if (stages_.empty()) metrics.total.waiting_for = waiter_.reason();
     return metrics;
   }
@@ -80,10 +79,6 @@ class PipelineJob::State {
     }
     const std::scoped_lock lock(mutex_);
     stages_ = std::move(stages);
-    stages_share_records_ =
-        stages_.size() > 1 && std::ranges::any_of(stages_[0].spec.sources, [&](const auto& source) {
-          return std::ranges::contains(stages_[1].spec.sources, source);
-        });
     return arrow::Status::OK();
   }
 
@@ -147,7 +142,6 @@ class PipelineJob::State {
   mutable std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any ended_;
   std::vector<Stage> stages_;
-  bool stages_share_records_ = false;
   int64_t running_ = 0;
   arrow::Status failure_;
 };

@@ -3,17 +3,57 @@
 #include <algorithm>
 
 namespace tailrace {
+namespace {
 
-Metrics TotalMetrics(const std::map<std::string, Metrics>& stages, bool share_records) {
+/// Stages that read one topic see the same records, so the one that is behind has seen no others.
+void Raise(int64_t& count, int64_t other) { count = std::max(count, other); }
+
+template <typename Key>
+void Raise(std::map<Key, int64_t>& counts, const std::map<Key, int64_t>& others) {
+  for (const auto& [key, other] : others) Raise(counts[key], other);
+}
+
+/// Adds what `stage` wrote, and what it read beyond `total`.
+void AddOverlapping(const Tally& stage, Tally& total) {
+  total += {.batches = stage.batches,
+            .rows_out = stage.rows_out,
+            .dead_letters = stage.dead_letters,
+            .processing_ns = stage.processing_ns};
+  for (const auto& [topic, counts] : stage.by_topic) {
+    Tally::TopicCounts& known = total.by_topic[topic];
+    total.records_in += std::max<int64_t>(0, counts.records - known.records);
+    total.tombstones += std::max<int64_t>(0, counts.tombstones - known.tombstones);
+    Raise(known.records, counts.records);
+    Raise(known.tombstones, counts.tombstones);
+  }
+  for (const auto& [node_and_reason, count] : stage.rejected_by_node) {
+    int64_t& known = total.rejected_by_node[node_and_reason];
+    const int64_t more = std::max<int64_t>(0, count - known);
+    known += more;
+    total.rejected += more;
+    total.rejected_by_reason[node_and_reason.second] += more;
+  }
+  Raise(total.ignored_fields, stage.ignored_fields);
+  Raise(total.nulled_values, stage.nulled_values);
+}
+
+}  // namespace
+
+Metrics TotalMetrics(const std::map<std::string, Metrics>& stages) {
   Metrics total;
   for (const auto& [name, stage] : stages) {
-    const int64_t before = total.committed.records_in;
-    total.committed += stage.committed;
-    if (share_records) total.committed.records_in = std::max(before, stage.committed.records_in);
+    const auto is_known = [&](const auto& read) {
+      return total.committed.by_topic.contains(read.first);
+    };
+    if (std::ranges::any_of(stage.committed.by_topic, is_known)) {
+      AddOverlapping(stage.committed, total.committed);
+    } else {
+      total.committed += stage.committed;
+    }
     total.commits += stage.commits;
     total.failures += stage.failures;
-    total.records_read = std::max(total.records_read, stage.records_read);
-    total.lag = std::max(total.lag, stage.lag);
+    Raise(total.records_read, stage.records_read);
+    Raise(total.lag, stage.lag);
     if (total.waiting_for.empty()) total.waiting_for = stage.waiting_for;
   }
   return total;

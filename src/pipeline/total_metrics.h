@@ -7,7 +7,7 @@
 
 namespace tailrace {
 
-/// Adds up stages. If they `share_records`, what describes the input is not counted twice.
-Metrics TotalMetrics(const std::map<std::string, Metrics>& stages, bool share_records);
+/// Adds up stages, counting once the records and rejects that several have seen.
+Metrics TotalMetrics(const std::map<std::string, Metrics>& stages);
 
 }  // namespace tailrace

@@ -211,6 +211,7 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
   job.tally.batches = 1;
   job.tally.records_in = job.input.size();
   job.tally.tombstones = job.input.columns().values->null_count();
+  job.tally.by_topic[job.input.origin().topic] = {job.tally.records_in, job.tally.tombstones};
   for (const Job::Feed& feed : job.feeds) {
     job.tally += {.ignored_fields = feed.decoded.ignored_fields,
                   .nulled_values = feed.decoded.nulled_values};

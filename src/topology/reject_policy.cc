@@ -93,6 +93,7 @@ arrow::Status RejectPolicy::Apply(const Source& source, const Topology::Entry& n
   }
   for (const auto& [reason, count] : counts) {
     tally.rejected_by_reason[std::string(ReasonName(reason))] += count;
+    tally.rejected_by_node[{Describe(node), std::string(ReasonName(reason))}] += count;
   }
   tally.rejected += rejects.faults.size();
   if (policy == BadRecordPolicy::kSkip) return arrow::Status::OK();

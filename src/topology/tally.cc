@@ -23,6 +23,11 @@ Tally& Tally::operator+=(const Tally& other) {
   Add(other.rejected_by_reason, rejected_by_reason);
   Add(other.ignored_fields, ignored_fields);
   Add(other.nulled_values, nulled_values);
+  for (const auto& [topic, counts] : other.by_topic) {
+    by_topic[topic].records += counts.records;
+    by_topic[topic].tombstones += counts.tombstones;
+  }
+  for (const auto& [node, count] : other.rejected_by_node) rejected_by_node[node] += count;
   return *this;
 }
 

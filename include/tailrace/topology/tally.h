@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <utility>
 
 namespace tailrace {
 
@@ -23,6 +24,15 @@ struct Tally {
   /// By field name. Past 1,000 names the rest are counted under "".
   std::map<std::string, int64_t> ignored_fields;
   std::map<std::string, int64_t> nulled_values;
+
+  /// These tell what two stages have both seen, so that it can be counted once.
+  struct TopicCounts {
+    int64_t records = 0;
+    int64_t tombstones = 0;
+  };
+  std::map<std::string, TopicCounts> by_topic;
+  /// By node, as messages describe it, and reason.
+  std::map<std::pair<std::string, std::string>, int64_t> rejected_by_node;
 
   Tally& operator+=(const Tally& other);
 };
