@@ -114,12 +114,10 @@ bool ArrowJoiner::AddNodes(const arrow::FieldVector& fields, int parent) {
 }
 
 bool ArrowJoiner::FindSizes(std::string_view model) {
-  constexpr size_t kEndianness = 0;
   constexpr size_t kLength = 0, kNodes = 1, kBuffers = 2, kCompression = 3;
   if (!Message::StartsAt(model, 0)) return false;
   const Message schema(model, 0);
-  if (schema.header.Find(kEndianness) != 0 || schema.root.Find(Message::kBodyLength) != 0 ||
-      !Message::StartsAt(model, schema.end)) {
+  if (schema.root.Find(Message::kBodyLength) != 0 || !Message::StartsAt(model, schema.end)) {
     return false;
   }
   const Message batch(model, schema.end);

@@ -150,12 +150,16 @@ arrow::Status ArrowStreamReader::Open(const std::shared_ptr<arrow::Buffer>& valu
   }
   auto options = arrow::ipc::IpcReadOptions::Defaults();
   options.use_threads = false;
+  options.ensure_native_endian = false;  // Arrow would swap bytes before they are validated.
   options.memory_pool = RationedPool::Instance();
   auto messages = std::make_unique<Messages>();
   messages_ = messages.get();
   messages_->Start(value);
   ARROW_ASSIGN_OR_RAISE(reader_,
                         arrow::ipc::RecordBatchStreamReader::Open(std::move(messages), options));
+  if (!reader_->schema()->is_native_endian()) {
+    return arrow::Status::Invalid("it is big-endian. Write little-endian streams");
+  }
   if (!same_schema) {
     schema_message_ = bytes.substr(0, messages_->position());
     schema_ = reader_->schema();

@@ -220,6 +220,8 @@ TEST(ArrowDecoder, SetsAsideOnlyTheInvalidStreams) {
     EXPECT_FALSE(DeserializeBatch(bad).ok());
   }
   EXPECT_THAT(FirstDetail(DecodeArrow({"ARROW1"}).faults), HasSubstr("streaming format"));
+  const auto big_endian = arrow::schema(Columns({"n int"}), arrow::Endianness::Big);
+  EXPECT_THAT(FirstDetail(DecodeArrow({StreamOf({}, big_endian)}).faults), HasSubstr("big-endian"));
 }
 
 TEST(ArrowDecoder, RefusesASmallRecordThatStandsForAHugeOne) {
