@@ -18,8 +18,8 @@ inline constexpr int kJsonMaxDepth = 128;
 
 enum class OnMismatch : uint8_t {
   kReject,  ///< The record is bad.
-  kRescue,  ///< The value goes to `_rescued`, under its field's name, and the column is null.
-  kNull,    ///< The column is null, and the value is counted.
+  kRescue,  ///< The value is null, and `_rescued` keeps the whole top-level field.
+  kNull,    ///< The value is null, and is counted.
 };
 
 enum class OnUnknownField : uint8_t { kIgnore, kRescue, kReject };
@@ -34,7 +34,7 @@ struct JsonDecoderOptions {
   /// Inference stops at this many columns, nested fields included. Further fields are mismatches.
   int max_columns = 1000;
   OnMismatch on_mismatch = OnMismatch::kReject;
-  /// Without `infer`.
+  /// Without `infer`, and within pinned structs.
   OnUnknownField on_unknown_field = OnUnknownField::kIgnore;
   /// The unit of a number in a timestamp column. Unset, a column named in `columns` takes
   /// milliseconds, apart from numbers that look like seconds, and any other takes no numbers.
