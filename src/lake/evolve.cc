@@ -1,0 +1,132 @@
+#include "lake/evolve.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "lake/rewrite.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace::lake {
+namespace {
+
+Columns WithoutNewColumns(Columns columns) {
+  std::erase_if(columns, [](const Column& column) { return column.id == 0; });
+  for (Column& column : columns) column.children = WithoutNewColumns(std::move(column.children));
+  return columns;
+}
+
+/// One attempt at a change, which is planned without the catalog's lock and checked under it.
+class Attempt {
+ public:
+  Attempt(Catalog& catalog, const std::string& name, FixedTypes& fixed)
+      : catalog_(catalog), name_(name), fixed_(fixed) {}
+
+  /// Returns whether the table, as it is, needs a change.
+  arrow::Result<bool> Plan(const arrow::Schema& proposed, const TableCheck& check) {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Read());
+    ARROW_ASSIGN_OR_RAISE(found_.table, FindTable(transaction, catalog_.data_path(), name_));
+    ARROW_RETURN_NOT_OK(check(transaction, found_.table));
+    Columns columns;
+    if (found_.table) {
+      ARROW_RETURN_NOT_OK(CheckWritable(*found_.table));
+      ARROW_ASSIGN_OR_RAISE(found_.options, ReadFileOptions(transaction, *found_.table));
+      columns = found_.table->columns;
+    }
+    plan_ = PlanSchema(columns, proposed, fixed_);
+    if (!plan_.rewritten.empty()) {
+      ARROW_ASSIGN_OR_RAISE(live_, ListLiveRows(transaction, *found_.table));
+    }
+    return plan_.columns != columns;
+  }
+
+  /// Does nothing if the table has changed meanwhile, or if a column turns out to be fixed.
+  arrow::Status Apply() {
+    ARROW_ASSIGN_OR_RAISE(bool possible, PrepareRewrite());
+    if (!possible) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Write());
+    ARROW_ASSIGN_OR_RAISE(auto snapshot, Snapshot::Claim(transaction, catalog_.clock().WallUs()));
+    ARROW_ASSIGN_OR_RAISE(auto table, FindTable(transaction, catalog_.data_path(), name_));
+    if (table != found_.table) return arrow::Status::OK();
+    if (rewrite_) {
+      ARROW_ASSIGN_OR_RAISE(live_, ListLiveRows(transaction, *table));
+      ARROW_ASSIGN_OR_RAISE(possible, PrepareRewrite());
+      if (!possible) return arrow::Status::OK();
+      ARROW_RETURN_NOT_OK(rewrite_->Apply(transaction, snapshot));
+    }
+    if (!table) {
+      ARROW_ASSIGN_OR_RAISE(table, CreateTable(transaction, snapshot, catalog_.data_path(), name_));
+    }
+    ARROW_RETURN_NOT_OK(AlterTable(transaction, snapshot, *table, plan_.columns));
+    ARROW_RETURN_NOT_OK(
+        snapshot.Finish(transaction, found_.table ? "Change columns" : "Create a table"));
+    arrow::Status status = transaction.Commit();
+    if (rewrite_ && (status.ok() || FailureOf(status) == Failure::kStale)) rewrite_->Keep();
+    return status;
+  }
+
+  Evolved& found() { return found_; }
+
+ private:
+  /// False if some column cannot widen after all.
+  arrow::Result<bool> PrepareRewrite() {
+    if (plan_.rewritten.empty()) return true;
+    int64_t bytes = 0;
+    for (const DataFile& file : live_.files) bytes += file.bytes;
+    if (bytes > kMaxRewriteBytes) return Refuse(plan_.rewritten, "the table is over 1 GiB");
+    if (!rewrite_) {
+      Table widened = *found_.table;
+      widened.columns = WithoutNewColumns(plan_.columns);
+      rewrite_.emplace(catalog_.storage(), std::move(widened), found_.options);
+      if (live_.count() > 0) {
+        Log(LogLevel::kInfo, fmt::format("table {}: rewriting {} rows to widen a column to double",
+                                         Quoted(name_), live_.count()));
+      }
+    }
+    const arrow::Status status = rewrite_->Prepare(live_);
+    if (const auto column = rewrite_->unfit_column()) {
+      return std::ranges::contains(plan_.rewritten, *column)
+                 ? Refuse({*column}, "a stored value would change")
+                 : Refuse(plan_.rewritten, "a value in another column cannot be copied");
+    }
+    if (status.IsNotImplemented()) return Refuse(plan_.rewritten, status.message());
+    ARROW_RETURN_NOT_OK(status);
+    return true;
+  }
+
+  bool Refuse(const std::vector<int64_t>& column_ids, const std::string& reason) {
+    for (const int64_t id : column_ids) {
+      fixed_[id] = fmt::format(
+          "the column cannot widen to double, because {}. Write to a new table, declaring the "
+          "column's type, or keep such values with on_mismatch = \"rescue\"",
+          reason);
+    }
+    return false;
+  }
+
+  Catalog& catalog_;
+  const std::string& name_;
+  FixedTypes& fixed_;
+  Evolved found_;
+  SchemaPlan plan_;
+  LiveRows live_;
+  std::optional<Rewrite> rewrite_;
+};
+
+}  // namespace
+
+arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
+                              const arrow::Schema& proposed, const TableCheck& check,
+                              FixedTypes& fixed) {
+  // Each round changes the table, fixes a column, or finds that someone else has changed the table.
+  for (;;) {
+    Attempt attempt(catalog, name, fixed);
+    ARROW_ASSIGN_OR_RAISE(const bool changes, attempt.Plan(proposed, check));
+    if (!changes) return std::move(attempt.found());
+    ARROW_RETURN_NOT_OK(attempt.Apply());
+  }
+}
+
+}  // namespace tailrace::lake

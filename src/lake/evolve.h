@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include <arrow/result.h>
+
+#include "lake/catalog.h"
+#include "lake/schema_plan.h"
+#include "lake/table.h"
+
+namespace tailrace::lake {
+
+/// A column of a larger table does not widen to `double`, since that rewrites the table.
+inline constexpr int64_t kMaxRewriteBytes = int64_t{1} << 30;
+
+/// Vets the table that was found, or its absence, before anything is changed.
+using TableCheck = std::function<arrow::Status(Transaction&, const std::optional<Table>&)>;
+
+struct Evolved {
+  /// Unset if there is no table and nothing to make one of.
+  std::optional<Table> table;
+  FileOptions options;
+};
+
+/// Creates or alters the table `name` as `PlanSchema` says, in a transaction of its own.
+arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
+                              const arrow::Schema& proposed, const TableCheck& check,
+                              FixedTypes& fixed);
+
+}  // namespace tailrace::lake

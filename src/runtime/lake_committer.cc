@@ -1,0 +1,211 @@
+#include "tailrace/runtime/lake_committer.h"
+
+#include <map>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "lake/append.h"
+#include "lake/catalog.h"
+#include "lake/pending_rows.h"
+#include "lake/reject_rows.h"
+#include "lake/stage_store.h"
+#include "lake/stored_type.h"
+#include "lake/table_writer.h"
+#include "tailrace/base/status.h"
+
+namespace tailrace {
+namespace {
+
+using lake::Transaction;
+
+constexpr int64_t kCommitEveryMs = 10'000;
+
+/// What a committer and its commits share.
+struct Stage {
+  std::shared_ptr<lake::Catalog> catalog;
+  lake::StageStore store;
+  std::string rejects_table;
+
+  /// People may drop the rejects once they have dealt with them, so that table is not tracked.
+  bool Tracks(const std::string& table) const { return Lower(table) != Lower(rejects_table); }
+};
+
+struct Move {
+  TopicPartition partition;
+  lake::Hold from;
+  Position to;
+};
+
+class LakeCommit final : public Commit {
+ public:
+  LakeCommit(Stage stage, std::vector<Move> moves, std::vector<lake::PendingFile> files)
+      : stage_(std::move(stage)), moves_(std::move(moves)), files_(std::move(files)) {}
+
+  arrow::Status Publish() override {
+    if (published_ || (moves_.empty() && files_.empty())) return arrow::Status::OK();
+    for (const lake::PendingFile& pending : files_) ARROW_RETURN_NOT_OK(pending.file->Finish());
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
+    for (const auto& [partition, from, to] : moves_) {
+      ARROW_RETURN_NOT_OK(stage_.store.Move(transaction, partition, from, to));
+    }
+    if (!files_.empty()) ARROW_RETURN_NOT_OK(AddSnapshot(transaction));
+    arrow::Status status = transaction.Commit();
+    published_ = status.ok();
+    if (published_ || FailureOf(status) == Failure::kStale) {
+      for (const lake::PendingFile& pending : files_) pending.file->Keep();
+    }
+    return status;
+  }
+
+ private:
+  arrow::Status AddSnapshot(Transaction& transaction) {
+    const int64_t now_us = stage_.catalog->clock().WallUs();
+    ARROW_ASSIGN_OR_RAISE(auto snapshot, lake::Snapshot::Claim(transaction, now_us));
+    for (const lake::PendingFile& pending : files_) {
+      // Once more, since the wait for the lock gave DuckDB's cleanup time to run.
+      ARROW_RETURN_NOT_OK(pending.file->Finish());
+      if (now_us - pending.begun_us > lake::kMaxPendingUs) {
+        return Stale(fmt::format("the uncommitted file \"{}\" is over an hour old",
+                                 Printable(pending.file->path())));
+      }
+      ARROW_ASSIGN_OR_RAISE(const auto table, Current(transaction, pending.destination->table));
+      ARROW_RETURN_NOT_OK(lake::AppendFile(transaction, snapshot, table, pending.file->summary()));
+      if (stage_.Tracks(table.name)) ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, table));
+    }
+    return snapshot.Finish(transaction, "Append from pipeline " + Quoted(stage_.store.pipeline()));
+  }
+
+  /// The table as it is now. Stale unless rows that were made for it as it `was` still fit.
+  arrow::Result<lake::Table> Current(Transaction& transaction, const lake::Table& was) const {
+    ARROW_ASSIGN_OR_RAISE(auto now,
+                          lake::FindTable(transaction, stage_.catalog->data_path(), was.id));
+    if (!now || now->name != was.name || !lake::CheckWritable(*now).ok() ||
+        !lake::OnlyAdds(was.columns, now->columns)) {
+      return Stale(fmt::format("table {} has changed since its rows were made", Quoted(was.name)));
+    }
+    return *std::move(now);
+  }
+
+  const Stage stage_;
+  const std::vector<Move> moves_;
+  const std::vector<lake::PendingFile> files_;
+  bool published_ = false;
+};
+
+class LakeCommitter final : public Committer {
+ public:
+  LakeCommitter(Stage stage, ThreadPool* pool)
+      : stage_(std::move(stage)), pending_(*stage_.catalog, pool) {}
+
+  arrow::Result<Sink*> Table(const std::string& name) override {
+    const std::string folded = Lower(name);
+    if (const auto known = tables_.find(folded); known != tables_.end()) return &known->second;
+    ARROW_RETURN_NOT_OK(At("table " + Quoted(name), lake::CheckName(name)));
+    const auto check = [this, name](Transaction& transaction,
+                                    const std::optional<lake::Table>& found) {
+      return stage_.store.CheckSameTable(transaction, name, found);
+    };
+    return &tables_.try_emplace(folded, *stage_.catalog, pending_, name, check).first->second;
+  }
+
+  arrow::Result<Faults> Send(const Records& records) override {
+    return ConfigFault(fmt::format(
+        "a stage that commits to a lake cannot write to topic {}. Give that sink its own stage",
+        Quoted(records.origin().topic)));
+  }
+
+  arrow::Status Reject(const Rejects& rejects) override {
+    if (rejects.faults.empty()) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const auto rows, lake::RejectRows(stage_.store.pipeline(), rejects));
+    ARROW_ASSIGN_OR_RAISE(Sink * table, Table(stage_.rejects_table));
+    ARROW_ASSIGN_OR_RAISE(const Faults faults, table->Write(rows));
+    if (faults.empty()) return arrow::Status::OK();
+    return ConfigFault(fmt::format("table {} cannot hold a reject: {}. Name another in rejects_to",
+                                   Quoted(stage_.rejects_table), faults.detail(*faults.begin())));
+  }
+
+  arrow::Result<std::optional<Positions>> Stored() override {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Read());
+    return stage_.store.Read(transaction);
+  }
+
+  arrow::Status Begin(const Positions& start) override {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
+    ARROW_ASSIGN_OR_RAISE(const auto stored, stage_.store.Read(transaction));
+    if (stored) return arrow::Status::OK();
+    ARROW_RETURN_NOT_OK(stage_.store.Reset(transaction, start));
+    return transaction.Commit();
+  }
+
+  arrow::Status Reset(const Positions& positions) override {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
+    ARROW_RETURN_NOT_OK(stage_.store.Reset(transaction, positions));
+    return transaction.Commit();
+  }
+
+  arrow::Result<Positions> Claim(const Positions& beginnings) override {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
+    ARROW_ASSIGN_OR_RAISE(const int64_t epoch, stage_.store.Claim(transaction, beginnings));
+    ARROW_ASSIGN_OR_RAISE(auto stored, stage_.store.Read(transaction));
+    ARROW_RETURN_NOT_OK(transaction.Commit());
+    std::erase_if(*stored, [&](const auto& entry) { return !beginnings.contains(entry.first); });
+    for (const auto& [partition, position] : *stored) {
+      holds_[partition] = {epoch, position.next_offset};
+    }
+    return *std::move(stored);
+  }
+
+  arrow::Result<std::unique_ptr<Commit>> Seal(const Positions& next) override {
+    std::vector<Move> moves;
+    for (const auto& [partition, position] : next) {
+      const auto hold = holds_.find(partition);
+      if (hold == holds_.end()) return Fenced(partition.ToString() + " has not been claimed");
+      moves.push_back({partition, hold->second, position});
+    }
+    // If this commit is lost, the next one expects an offset that is not stored, and is stale.
+    for (const Move& move : moves) holds_[move.partition].next_offset = move.to.next_offset;
+    return std::make_unique<LakeCommit>(stage_, std::move(moves), pending_.Seal());
+  }
+
+  arrow::Result<Positions> Rewind() override {
+    ARROW_ASSIGN_OR_RAISE(const auto stored, Stored());
+    pending_.Clear();
+    for (auto& [name, table] : tables_) table.Forget();
+    Positions positions = stored.value_or(Positions());
+    for (const auto& [partition, position] : positions) {
+      const auto hold = holds_.find(partition);
+      if (hold != holds_.end()) hold->second.next_offset = position.next_offset;
+    }
+    return positions;
+  }
+
+  bool wants_commit() const override { return pending_.wants_commit(); }
+  bool writes_during_commit() const override { return true; }
+  bool commits_group_offsets() const override { return false; }
+  int64_t default_commit_every_ms() const override { return kCommitEveryMs; }
+
+ private:
+  const Stage stage_;
+  lake::PendingRows pending_;
+  /// By name in lower case.
+  std::map<std::string, lake::TableWriter> tables_;
+  std::map<TopicPartition, lake::Hold> holds_;
+};
+
+}  // namespace
+
+arrow::Result<std::unique_ptr<Committer>> MakeLakeCommitter(std::shared_ptr<Lake> lake,
+                                                            LakeCommitterOptions options) {
+  auto catalog = std::dynamic_pointer_cast<lake::Catalog>(std::move(lake));
+  if (!catalog) return ConfigFault("a lake committer needs a lake that Lake::OpenOrCreate opened");
+  ARROW_RETURN_NOT_OK(
+      At("rejects table " + Quoted(options.rejects_table), lake::CheckName(options.rejects_table)));
+  Stage stage{std::move(catalog),
+              {std::move(options.pipeline), std::move(options.stage)},
+              std::move(options.rejects_table)};
+  return std::make_unique<LakeCommitter>(std::move(stage), options.pool);
+}
+
+}  // namespace tailrace
