@@ -10,6 +10,7 @@ namespace tailrace {
 arrow::Status Waiter::Retry(const std::function<arrow::Status()>& attempt) {
   constexpr int64_t kFirstBackoffMs = 20;
   constexpr int64_t kMaxBackoffMs = 500;
+  const int64_t began_ms = clock_.SteadyMs();
   arrow::Status status = attempt();
   if (FailureOf(status) != Failure::kRetryable) return status;
   for (int64_t backoff_ms = kFirstBackoffMs; FailureOf(status) == Failure::kRetryable;
@@ -17,7 +18,7 @@ arrow::Status Waiter::Retry(const std::function<arrow::Status()>& attempt) {
     if (give_up_.stop_requested()) {
       return arrow::Status::Cancelled("stopped while waiting: ", status.message());
     }
-    Note(status.message());
+    Note(status.message(), clock_.SteadyMs() - began_ms);
     // The jitter keeps processes that failed together from retrying together.
     clock_.SleepMs(backoff_ms / 2 + clock_.WallUs() % backoff_ms);
     status = attempt();
@@ -26,20 +27,23 @@ arrow::Status Waiter::Retry(const std::function<arrow::Status()>& attempt) {
   return status;
 }
 
-void Waiter::Note(const std::string& reason) {
+void Waiter::Note(const std::string& reason, int64_t waited_ms) {
+  constexpr int64_t kQuietMs = 1000;
   constexpr int64_t kRepeatMs = 30'000;
   const int64_t now_ms = clock_.SteadyMs();
   const std::scoped_lock lock(mutex_);
-  if (reason_.empty() || now_ms - logged_at_ms_ >= kRepeatMs) {
+  if (reason_.empty()) log_at_ms_ = now_ms - waited_ms + kQuietMs;
+  if (now_ms >= log_at_ms_) {
     Log(LogLevel::kWarning, "waiting: " + reason);
-    logged_at_ms_ = now_ms;
+    log_at_ms_ = now_ms + kRepeatMs;
+    logged_ = true;
   }
   reason_ = reason;
 }
 
 void Waiter::Clear() {
   const std::scoped_lock lock(mutex_);
-  if (!reason_.empty()) Log(LogLevel::kInfo, "no longer waiting");
+  if (std::exchange(logged_, false)) Log(LogLevel::kInfo, "no longer waiting");
   reason_.clear();
 }
 

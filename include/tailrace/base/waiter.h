@@ -5,6 +5,7 @@
 #include <mutex>
 #include <stop_token>
 #include <string>
+#include <utility>
 
 #include <arrow/result.h>
 
@@ -30,8 +31,9 @@ class Waiter {
     return result;
   }
 
-  /// Records why work is held up, and logs it: at once, then every half minute.
-  void Note(const std::string& reason);
+  /// Records why work is held up, after an attempt that took `waited_ms`. It is logged once the
+  /// wait has lasted a second, then every half minute.
+  void Note(const std::string& reason, int64_t waited_ms = 0);
   /// Records that work goes on.
   void Clear();
   /// The last reason noted, or "" when nothing is being waited for.
@@ -42,7 +44,8 @@ class Waiter {
   Clock& clock_;
   mutable std::mutex mutex_;
   std::string reason_;
-  int64_t logged_at_ms_ = 0;
+  int64_t log_at_ms_ = 0;
+  bool logged_ = false;
 };
 
 }  // namespace tailrace

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <arrow/result.h>
 
@@ -60,6 +61,9 @@ class Committer : public Outputs {
 
   /// Whether a commit stores the consumer group's offsets too. If not, the runner copies them.
   virtual bool commits_group_offsets() const = 0;
+
+  /// The topics that it keeps for itself, which no `topic_pattern` may match.
+  virtual std::vector<std::string> own_topics() const { return {}; }
 
   /// The usual time between commits.
   virtual int64_t default_commit_every_ms() const = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include <arrow/result.h>
 
 #include "tailrace/kafka/cluster.h"
+#include "tailrace/kafka/consumer.h"
 #include "tailrace/runtime/committer.h"
 #include "tailrace/topology/topology.h"
 
@@ -19,6 +21,13 @@ namespace tailrace {
 /// The existing topics that `source` reads, less `own_topics` and, for a pattern, Kafka's own.
 arrow::Result<std::map<std::string, TopicInfo>> FindTopics(
     Cluster& cluster, const Source& source, const std::vector<std::string>& own_topics = {});
+
+/// The same for every source of `topology`, whose own sinks no pattern matches.
+arrow::Result<std::map<std::string, TopicInfo>> FindTopics(
+    Cluster& cluster, const Topology& topology, std::vector<std::string> own_topics = {});
+
+/// Subscribes a consumer to those topics, for callers who poll it themselves. A runner does this.
+arrow::Status Subscribe(Cluster& cluster, Consumer& consumer, const Topology& topology);
 
 /// The positions that `start` means now, for every partition of `topics`.
 arrow::Result<Positions> ResolveStart(Cluster& cluster,

@@ -59,7 +59,8 @@ struct Metrics {
 /// Drives one stage: a topology between a consumer and a committer. One thread calls it.
 class Runner {
  public:
-  /// Touches no service. The clients and the committer must outlive the runner.
+  /// Touches no service. Refuses a processor that keeps state. The clients and the committer must
+  /// outlive the runner.
   static arrow::Result<std::unique_ptr<Runner>> Make(const Topology& topology, Cluster& cluster,
                                                      Consumer& consumer, Committer& committer,
                                                      RunnerOptions options = {});
@@ -67,7 +68,8 @@ class Runner {
   virtual ~Runner() = default;
 
   /// One cycle: waits up to `timeout_ms` for records, moves work along, and commits if it is time.
-  /// The first also finds the positions and joins the group. Outages are waited for.
+  /// The first also finds the positions and joins the group. An outage is no failure: the
+  /// cycle gets nowhere, and `Metrics::waiting_for` says why. Nor is losing partitions.
   ///
   /// After any failure, uncommitted work has been dropped and the next cycle reads it again.
   virtual arrow::Status RunOnce(int64_t timeout_ms = 100) = 0;

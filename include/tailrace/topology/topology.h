@@ -18,7 +18,15 @@ namespace tailrace {
 
 /// Where reading begins.
 struct Start {
-  enum class Kind : uint8_t { kEarliest, kLatest, kTime, kGroup };
+  enum class Kind : uint8_t {
+    kEarliest,
+    kLatest,
+    kTime,
+    kGroup,
+    /// For a reset: moves only the positions that their partitions no longer hold, each to the
+    /// nearest that they do. For a new stage it is the earliest.
+    kAvailable,
+  };
 
   Kind kind = Kind::kEarliest;
   int64_t time_ms = 0;  ///< For kTime: the first record stamped at or after this.

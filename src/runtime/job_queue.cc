@@ -1,0 +1,104 @@
+#include "runtime/job_queue.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+#include <vector>
+
+namespace tailrace {
+namespace {
+
+constexpr int64_t kBytesPerThread = 2 << 20;
+/// A lone job below this takes less time than waking a thread for it.
+constexpr int64_t kInlineBytes = 64 << 10;
+
+}  // namespace
+
+JobQueue::JobQueue(Execution& execution, ThreadPool* pool)
+    : execution_(execution),
+      pool_(pool),
+      max_started_(pool ? 2 * pool->threads() : 1),
+      max_bytes_(kBytesPerThread * std::max(2, pool ? pool->threads() : 1)) {}
+
+void JobQueue::Push(const Fetched& fetched) {
+  const int64_t bytes = fetched.records.bytes();
+  entries_.push_back(
+      std::make_unique<Entry>(Job{.input = fetched.records}, fetched.next_offset, bytes));
+  bytes_ += bytes;
+}
+
+arrow::Status JobQueue::StartMore() {
+  for (; started_ < std::min(entries_.size(), max_started_); ++started_) {
+    Job& job = entries_[started_]->job;
+    ARROW_RETURN_NOT_OK(execution_.Bind(job));
+    std::shared_future<arrow::Status> turn;
+    for (size_t earlier = 0; earlier < started_ && !execution_.concurrent(); ++earlier) {
+      if (entries_[earlier]->job.input.origin().partition == job.input.origin().partition) {
+        turn = entries_[earlier]->task;
+      }
+    }
+    entries_[started_]->task = Submit(bytes_ < kInlineBytes ? nullptr : pool_, [this, &job, turn] {
+      const arrow::Status decoded = execution_.Decode(job);
+      // Whatever held the earlier job up is dealt with first, and then this one starts again.
+      if (turn.valid()) ARROW_RETURN_NOT_OK(turn.get());
+      ARROW_RETURN_NOT_OK(decoded);
+      return job.wants_columns() ? arrow::Status::Cancelled("") : execution_.Process(job);
+    });
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Result<JobQueue::Entry*> JobQueue::Ready(int64_t timeout_ms) {
+  ARROW_RETURN_NOT_OK(StartMore());
+  if (entries_.empty()) return nullptr;
+  Entry& first = *entries_.front();
+  if (first.task.wait_for(std::chrono::milliseconds(timeout_ms)) != std::future_status::ready) {
+    return nullptr;
+  }
+  const arrow::Status status = first.task.get();
+  if (status.IsCapacityError() && first.job.input.size() > 1) {
+    SplitFirst();
+    return Ready(timeout_ms);
+  }
+  if (status.ok() || (status.IsCancelled() && first.job.wants_columns())) return &first;
+  return status;
+}
+
+void JobQueue::Pop() {
+  bytes_ -= entries_.front()->bytes;
+  entries_.pop_front();
+  --started_;
+}
+
+void JobQueue::Stop() {
+  for (size_t index = 0; index < started_; ++index) std::exchange(entries_[index]->task, {}).wait();
+  started_ = 0;
+}
+
+void JobQueue::SplitFirst() {
+  Stop();
+  Entry& second = *entries_.front();
+  const Records input = second.job.input;
+  const int64_t half = input.size() / 2;
+  entries_.push_front(std::make_unique<Entry>(
+      Job{.input = input.Slice(0, half), .growth = second.job.growth}, input[half].offset, 0));
+  second.job.input = input.Slice(half, input.size() - half);
+}
+
+arrow::Status JobQueue::Evolve(const std::function<arrow::Status()>& commit) {
+  Stop();
+  std::vector<Job*> jobs;
+  for (const auto& entry : entries_) {
+    ARROW_RETURN_NOT_OK(execution_.Bind(entry->job));
+    jobs.push_back(&entry->job);
+  }
+  return execution_.Evolve(jobs, commit);
+}
+
+void JobQueue::Clear() {
+  Stop();
+  entries_.clear();
+  bytes_ = 0;
+}
+
+}  // namespace tailrace

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <arrow/result.h>
+
+#include "tailrace/kafka/cluster.h"
+#include "tailrace/record/position.h"
+
+namespace tailrace {
+
+/// A stage's positions in a compacted topic, which unlike a group's offsets never expire. The
+/// format is in docs/guarantees.md. Each call makes one attempt.
+class PositionLog {
+ public:
+  PositionLog(Cluster& cluster, ClientOptions client, std::string topic)
+      : cluster_(cluster), client_(std::move(client)), topic_(std::move(topic)) {}
+
+  const std::string& topic() const { return topic_; }
+
+  /// What has been committed, or nothing for a stage that has not begun. Retryable while a
+  /// transaction that wrote to the topic is open, since later commits lie hidden behind it.
+  arrow::Result<std::optional<Positions>> Read();
+
+  /// The first start stands, until one that `replaces` everything before it.
+  arrow::Status WriteStart(const Positions& positions, bool replaces);
+
+  /// The records that move partitions on, for the stage's producer to send.
+  Records Moves(const Positions& positions) const;
+
+ private:
+  arrow::Status Apply(const RecordView& record);
+
+  Cluster& cluster_;
+  ClientOptions client_;
+  std::string topic_;
+  std::optional<Positions> positions_;
+  std::string topic_id_;
+  int64_t next_offset_ = 0;
+};
+
+}  // namespace tailrace

@@ -1,0 +1,533 @@
+#include "tailrace/runtime/runner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <ranges>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "runtime/group_marks.h"
+#include "runtime/job_queue.h"
+#include "runtime/stage_inputs.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+#include "tailrace/base/waiter.h"
+#include "topology/graph.h"
+
+namespace tailrace {
+namespace {
+
+/// After an assignment, so that a takeover shows soon.
+constexpr int64_t kFirstCommitMs = 1000;
+constexpr int64_t kRefreshEveryMs = 2000;
+/// The longest that records are gathered before columns are inferred from them.
+constexpr int64_t kSampleMs = 500;
+/// The longest wait for a job or a commit before the group is polled again.
+constexpr int64_t kStepMs = 50;
+/// Less than this is finished before the next poll, which then finds a larger batch.
+constexpr int64_t kTrickleBytes = 256 << 10;
+
+class StageRunner final : public Runner {
+ public:
+  StageRunner(Cluster& cluster, Consumer& consumer, Committer& committer, RunnerOptions options)
+      : cluster_(cluster),
+        consumer_(consumer),
+        committer_(committer),
+        options_(std::move(options)),
+        clock_(*options_.clock),
+        commit_every_ms_(options_.commit_every_ms.value_or(committer.default_commit_every_ms())) {}
+
+  ~StageRunner() override {
+    give_up_.request_stop();
+    if (publishing_) publishing_->task.wait();
+  }
+
+  arrow::Status Build(const Topology& topology) {
+    ARROW_ASSIGN_OR_RAISE(
+        execution_, Execution::Make(topology, committer_, waiter_,
+                                    {options_.on_bad_record, options_.max_bad_in_a_row, true}));
+    ARROW_ASSIGN_OR_RAISE(
+        const auto* processors,
+        execution_->ProcessorsOf(manual() ? options_.partitions.front().partition : 0));
+    for (size_t node = 0; node < processors->size(); ++node) {
+      if (!(*processors)[node] || !(*processors)[node]->keeps_state()) continue;
+      return ConfigFault(Describe(topology.entries()[node]) +
+                         ": its processor keeps state, which no commit can store yet, so a restart "
+                         "would lose it. Only the test driver runs such a processor");
+    }
+    inputs_.emplace(*execution_, cluster_, committer_, options_, consumer_.group());
+    jobs_.emplace(*execution_, options_.pool);
+    if (options_.pool) publisher_.emplace(1);
+    return arrow::Status::OK();
+  }
+
+  arrow::Status RunOnce(int64_t timeout_ms) override {
+    const arrow::Status status = Guard(Cycle(timeout_ms));
+    return IsSetback(status) ? arrow::Status::OK() : status;
+  }
+
+  arrow::Status Flush() override { return Guard(CommitAll()); }
+
+  arrow::Status Run(const std::stop_token& stop) override {
+    Waiter patience(stop, clock_);
+    while (!stop.stop_requested() && !done()) {
+      const arrow::Status status = patience.Retry([&] { return RunOnce(100); });
+      if (!status.IsCancelled() || !stop.stop_requested()) ARROW_RETURN_NOT_OK(status);
+    }
+    const arrow::Status status = Flush();
+    return IsSetback(status) ? arrow::Status::OK() : status;
+  }
+
+  bool done() const override { return options_.until_end && opened_ && backlog_.empty(); }
+
+  Positions positions() const override {
+    return PositionsOf([](const Held& held) { return held.committed; });
+  }
+
+  Metrics metrics() const override {
+    const std::scoped_lock lock(metrics_mutex_);
+    Metrics metrics = metrics_;
+    for (const Waiter* waiter : {&waiter_, &publish_waiter_, &outage_}) {
+      if (metrics.waiting_for.empty()) metrics.waiting_for = waiter->reason();
+    }
+    return metrics;
+  }
+
+ private:
+  /// A partition's progress. Each offset is at or past the one before it.
+  struct Held {
+    Position committed;
+    Position sealed;
+    Position delivered;
+    int64_t read = 0;
+    int64_t end = 0;
+    bool at_end = false;
+  };
+
+  struct Publishing {
+    Positions next;
+    Tally tally;
+    std::shared_future<arrow::Status> task;
+  };
+
+  enum class Recovery : uint8_t { kNone, kRewind, kRejoin };
+
+  bool manual() const { return !options_.partitions.empty(); }
+
+  /// A failure that going back to the last commit mends.
+  bool IsSetback(const arrow::Status& status) const {
+    return FailureOf(status) == Failure::kStale ||
+           (FailureOf(status) == Failure::kFenced && !manual());
+  }
+
+  Positions PositionsOf(const auto& which) const {
+    Positions positions;
+    for (const auto& [partition, held] : held_) positions[partition] = which(held);
+    return positions;
+  }
+
+  /// Makes one attempt at a step that an outage merely puts off. Returns whether it is done.
+  arrow::Result<bool> Attempt(const std::function<arrow::Status()>& step) {
+    const int64_t began_ms = clock_.SteadyMs();
+    const arrow::Status status = step();
+    if (FailureOf(status) != Failure::kRetryable) {
+      ARROW_RETURN_NOT_OK(status);
+      outage_.Clear();
+      return true;
+    }
+    outage_.Note(status.message(), clock_.SteadyMs() - began_ms);
+    clock_.SleepMs(kStepMs);
+    return false;
+  }
+
+  arrow::Status Cycle(int64_t timeout_ms) {
+    if (!opened_ || recovery_ != Recovery::kNone || (manual() && held_.empty())) {
+      ARROW_ASSIGN_OR_RAISE(const bool ready, Attempt([&] { return GetReady(); }));
+      if (!ready) return arrow::Status::OK();
+    }
+    if (done()) return arrow::Status::OK();
+    if (clock_.SteadyMs() >= refresh_at_ms_) {
+      refresh_at_ms_ = clock_.SteadyMs() + kRefreshEveryMs;
+      ARROW_RETURN_NOT_OK(Attempt([&] { return Refresh(); }));
+    }
+
+    const int64_t bytes_before = jobs_->bytes();
+    ARROW_ASSIGN_OR_RAISE(const Polled polled, Poll(timeout_ms));
+    if (polled.rebalance) return Answer(*polled.rebalance);
+    Accept(polled.batches);
+    if (commit_every_ms_ == 0 || ReachedBacklog()) {
+      ARROW_RETURN_NOT_OK(CommitAll());
+    } else {
+      ARROW_RETURN_NOT_OK(Advance(/*wait=*/jobs_->bytes() - bytes_before < kTrickleBytes));
+      ARROW_RETURN_NOT_OK(CommitIfDue());
+    }
+    return WatchOtherCopies();
+  }
+
+  arrow::Status GetReady() {
+    if (recovery_ != Recovery::kNone) ARROW_RETURN_NOT_OK(Recover());
+    if (!opened_) {
+      ARROW_ASSIGN_OR_RAISE(const Positions stored, inputs_->Open());
+      if (options_.until_end) backlog_ = inputs_->backlog();
+      opened_ = true;
+      refresh_at_ms_ = clock_.SteadyMs() + kRefreshEveryMs;
+      // The last run may have ended between its commit and the copy. It fails if others run.
+      if (done()) {
+        ARROW_UNUSED(
+            cluster_.WriteGroup(consumer_.group(), MarkedOffsets(stored, options_.lake_id)));
+        return arrow::Status::OK();
+      }
+    }
+    if (!manual()) return FollowTopics();
+    return held_.empty() ? Take(options_.partitions) : arrow::Status::OK();
+  }
+
+  arrow::Status FollowTopics() {
+    const std::vector<std::string> topics = inputs_->topic_names();
+    if (manual() || std::ranges::includes(subscribed_, topics)) return arrow::Status::OK();
+    ARROW_RETURN_NOT_OK(consumer_.Subscribe(topics));
+    subscribed_ = topics;
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Refresh() {
+    ARROW_RETURN_NOT_OK(inputs_->Refresh(positions()));
+    for (const auto& [partition, end] : backlog_) {
+      const auto held = held_.find(partition);
+      if (held == held_.end() || !held->second.at_end || held->second.read >= end) continue;
+      return Retryable(fmt::format("{} has an open transaction at offset {}, before its end",
+                                   partition.ToString(), held->second.read));
+    }
+    return FollowTopics();
+  }
+
+  arrow::Result<Polled> Poll(int64_t timeout_ms) {
+    if (jobs_->full()) {
+      ARROW_ASSIGN_OR_RAISE(auto rebalance, consumer_.PollGroup());
+      return Polled{.rebalance = std::move(rebalance)};
+    }
+    if (!jobs_->empty()) {
+      timeout_ms = sample_until_ms_ ? std::min(timeout_ms, kStepMs) : 0;
+    } else if (Unsealed()) {
+      timeout_ms = std::clamp<int64_t>(commit_at_ms_ - clock_.SteadyMs(), 1,
+                                       std::max<int64_t>(1, timeout_ms));
+    }
+    auto polled = consumer_.Poll(timeout_ms);
+    if (!polled.status().IsIndexError()) return polled;
+    // Either check can say what happened. If neither does, the offset is there again.
+    const Positions read =
+        PositionsOf([](const Held& held) { return Position{held.read, held.committed.topic_id}; });
+    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckTopicIds(read); }));
+    ARROW_RETURN_NOT_OK(CommitAll());
+    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckRange(read); }));
+    return Fenced(polled.status().message());
+  }
+
+  void Accept(const std::vector<Fetched>& batches) {
+    int64_t records = 0;
+    for (const Fetched& fetched : batches) {
+      const auto found = held_.find(fetched.records.origin());
+      if (found == held_.end()) continue;
+      Held& held = found->second;
+      if (fetched.next_offset > held.read) jobs_->Push(fetched);
+      held.read = std::max(held.read, fetched.next_offset);
+      held.end = consumer_.EndOffset(found->first).value_or(held.end);
+      held.at_end = fetched.at_end;
+      records += fetched.records.size();
+    }
+    const std::scoped_lock lock(metrics_mutex_);
+    metrics_.records_read += records;
+    metrics_.lag = 0;
+    for (const Held& held : std::views::values(held_)) {
+      metrics_.lag += std::max<int64_t>(0, held.end - held.read);
+    }
+  }
+
+  arrow::Status Answer(const Rebalance& rebalance) {
+    if (rebalance.kind == Rebalance::Kind::kLost && !held_.empty()) {
+      held_.clear();
+      return Stale("the group has given this process's partitions to others");
+    }
+    if (!rebalance.partitions.empty()) ARROW_RETURN_NOT_OK(CommitAll());
+    if (rebalance.kind == Rebalance::Kind::kAssigned) {
+      return Attempt([&] { return Take(rebalance.partitions); }).status();
+    }
+    for (const TopicPartition& partition : rebalance.partitions) held_.erase(partition);
+    for (const TopicPartition& partition : rebalance.partitions) {
+      const auto numbers =
+          std::views::keys(held_) | std::views::transform(&TopicPartition::partition);
+      if (!std::ranges::contains(numbers, partition.partition))
+        execution_->Release(partition.partition);
+    }
+    return consumer_.Unassign(rebalance.partitions);
+  }
+
+  arrow::Status Take(const std::vector<TopicPartition>& partitions) {
+    if (partitions.empty()) return consumer_.Assign({});
+    ARROW_ASSIGN_OR_RAISE(const Positions claimed, inputs_->Claim(partitions));
+    Offsets starts;
+    for (const auto& [partition, position] : claimed) starts[partition] = position.next_offset;
+    ARROW_RETURN_NOT_OK(consumer_.Assign(starts));
+    for (const auto& [partition, position] : claimed) {
+      held_[partition] = {position, position, position, position.next_offset,
+                          inputs_->ends().at(partition)};
+    }
+    commit_at_ms_ = clock_.SteadyMs() + std::min(kFirstCommitMs, commit_every_ms_);
+    NoteCommitted(claimed);
+    Mirror(claimed, 0);
+    return arrow::Status::OK();
+  }
+
+  /// Whether more records should be read before columns are inferred.
+  bool Sampling() {
+    if (!sample_until_ms_) sample_until_ms_ = clock_.SteadyMs() + kSampleMs;
+    const auto behind = [](const Held& held) { return !held.at_end && held.read < held.end; };
+    return !jobs_->full() && clock_.SteadyMs() < *sample_until_ms_ &&
+           std::ranges::any_of(std::views::values(held_), behind);
+  }
+
+  /// Delivers the jobs that are done. With `wait`, waits a little for one at least.
+  arrow::Status Advance(bool wait) {
+    for (; !jobs_->empty(); wait = jobs_->bytes() < kTrickleBytes) {
+      ARROW_ASSIGN_OR_RAISE(JobQueue::Entry * entry, jobs_->Ready(wait ? kStepMs : 0));
+      if (!entry || (entry->job.wants_columns() && Sampling())) break;
+      // Writing on while a commit is stuck would take memory without bound.
+      if (!committer_.writes_during_commit() || committer_.wants_commit()) {
+        ARROW_RETURN_NOT_OK(Reap(wait ? kStepMs : 0));
+        if (publishing_) break;
+      }
+      ARROW_RETURN_NOT_OK(Deliver(*entry));
+      if (CommitIsDue()) break;
+    }
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Deliver(JobQueue::Entry& entry) {
+    if (entry.job.wants_columns()) {
+      sample_until_ms_.reset();
+      ARROW_RETURN_NOT_OK(Reap(std::nullopt));
+      return jobs_->Evolve([&] { return CommitDelivered(); });
+    }
+    Position& position = held_.at(entry.job.input.origin()).delivered;
+    ARROW_RETURN_NOT_OK(execution_->Deliver(entry.job, position));
+    position.next_offset = entry.next_offset;
+    tally_ += entry.job.tally;
+    jobs_->Pop();
+    return arrow::Status::OK();
+  }
+
+  bool Unsealed() const {
+    return std::ranges::any_of(std::views::values(held_),
+                               [](const Held& held) { return held.delivered != held.sealed; });
+  }
+
+  bool CommitIsDue() const {
+    return !publishing_ && (clock_.SteadyMs() >= commit_at_ms_ || committer_.wants_commit());
+  }
+
+  arrow::Status CommitIfDue() {
+    ARROW_RETURN_NOT_OK(Reap(0));
+    if (CommitIsDue()) ARROW_RETURN_NOT_OK(Seal());
+    return Reap(0);
+  }
+
+  arrow::Status CommitDelivered() {
+    ARROW_RETURN_NOT_OK(Reap(std::nullopt));
+    ARROW_RETURN_NOT_OK(Seal());
+    return Reap(std::nullopt);
+  }
+
+  arrow::Status CommitAll() {
+    while (!jobs_->empty()) {
+      ARROW_ASSIGN_OR_RAISE(JobQueue::Entry * entry, jobs_->Ready(kStepMs));
+      if (!entry) continue;
+      if (!committer_.writes_during_commit()) ARROW_RETURN_NOT_OK(Reap(std::nullopt));
+      ARROW_RETURN_NOT_OK(Deliver(*entry));
+    }
+    const int64_t commits_before = metrics_.commits;
+    ARROW_RETURN_NOT_OK(CommitDelivered());
+    if (metrics_.commits != commits_before) Mirror(positions(), kRefreshEveryMs);
+    return arrow::Status::OK();
+  }
+
+  /// Starts to commit what has been delivered, if anything. No commit may be under way.
+  arrow::Status Seal() {
+    Positions next;
+    for (auto& [partition, held] : held_) {
+      if (held.delivered != held.sealed) next[partition] = held.sealed = held.delivered;
+    }
+    if (next.empty()) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(std::shared_ptr<Commit> commit,
+                          waiter_.RetryFor([&] { return committer_.Seal(next); }));
+    commit_at_ms_ = clock_.SteadyMs() + commit_every_ms_;
+    auto publish = [this, next, sealed = std::move(commit)]() mutable {
+      const auto commit = std::move(sealed);  // Gone before the task is seen to end.
+      // librdkafka reads on, unawares, into a topic that was made again.
+      ARROW_RETURN_NOT_OK(publish_waiter_.Retry([&] { return inputs_->CheckTopicIds(next); }));
+      return publish_waiter_.Retry([&] { return commit->Publish(); });
+    };
+    publishing_ = {std::move(next), std::exchange(tally_, {}),
+                   Submit(publisher_ ? &*publisher_ : nullptr, std::move(publish))};
+    return arrow::Status::OK();
+  }
+
+  /// Takes in the outcome of the commit under way, if it comes within the time.
+  arrow::Status Reap(std::optional<int64_t> timeout_ms) {
+    if (!publishing_ || (timeout_ms && publishing_->task.wait_for(std::chrono::milliseconds(
+                                           *timeout_ms)) != std::future_status::ready)) {
+      return arrow::Status::OK();
+    }
+    const Publishing published = *std::exchange(publishing_, std::nullopt);
+    ARROW_RETURN_NOT_OK(published.task.get());
+    for (const auto& [partition, position] : published.next) {
+      if (held_.contains(partition)) held_[partition].committed = position;
+    }
+    NoteCommitted(published.next);
+    Mirror(published.next, 0);
+    setbacks_ = 0;
+    const std::scoped_lock lock(metrics_mutex_);
+    metrics_.committed += published.tally;
+    ++metrics_.commits;
+    return arrow::Status::OK();
+  }
+
+  /// The group's offsets are only for lag monitors, so a failure waits for the next commit.
+  void Mirror(const Positions& committed, int64_t timeout_ms) {
+    if (committer_.commits_group_offsets() || held_.empty()) return;
+    ARROW_UNUSED(consumer_.Commit(MarkedOffsets(committed, options_.lake_id), timeout_ms));
+  }
+
+  void NoteCommitted(const Positions& committed) {
+    std::erase_if(backlog_, [&](const auto& end) {
+      const auto position = committed.find(end.first);
+      return position != committed.end() && position->second.next_offset >= end.second;
+    });
+  }
+
+  /// Whether all of the backlog that this process holds has been read, but not committed.
+  bool ReachedBacklog() const {
+    bool holds_some = false;
+    for (const auto& [partition, end] : backlog_) {
+      const auto held = held_.find(partition);
+      if (held == held_.end()) continue;
+      if (held->second.read < end) return false;
+      holds_some = true;
+    }
+    return holds_some;
+  }
+
+  arrow::Status WatchOtherCopies() {
+    constexpr int64_t kWatchEveryMs = 500;
+    const auto is_held = [&](const TopicPartition& partition) { return held_.contains(partition); };
+    if (backlog_.empty() || std::ranges::any_of(std::views::keys(backlog_), is_held)) {
+      return arrow::Status::OK();
+    }
+    if (!watch_at_ms_) watch_at_ms_ = clock_.SteadyMs() + kWatchEveryMs;
+    if (clock_.SteadyMs() < *watch_at_ms_) return arrow::Status::OK();
+    watch_at_ms_.reset();
+    ARROW_RETURN_NOT_OK(CommitAll());
+    return Attempt([&] {
+             ARROW_ASSIGN_OR_RAISE(const auto stored, committer_.Stored());
+             NoteCommitted(stored.value_or(Positions()));
+             return arrow::Status::OK();
+           })
+        .status();
+  }
+
+  /// After any failure there is one way on: drop what is in memory and go back to the last commit.
+  arrow::Status Guard(arrow::Status status) {
+    if (status.ok()) return status;
+    jobs_->Clear();
+    const arrow::Status published = Reap(std::nullopt);
+    const bool fenced =
+        FailureOf(status) == Failure::kFenced || FailureOf(published) == Failure::kFenced;
+    if (IsSetback(status) && !published.ok()) status = published;
+    tally_ = {};
+    sample_until_ms_.reset();
+    for (Held& held : std::views::values(held_)) held.delivered = held.sealed = held.committed;
+    recovery_ = std::max(recovery_, fenced ? Recovery::kRejoin : Recovery::kRewind);
+    {
+      const std::scoped_lock lock(metrics_mutex_);
+      ++metrics_.failures;
+    }
+    if (IsSetback(status)) {
+      Log(LogLevel::kWarning, status.message() + ". Going back to the last commit");
+      clock_.SleepMs(std::min(setbacks_++ * kStepMs, kRefreshEveryMs));
+    }
+    return status;
+  }
+
+  arrow::Status Recover() {
+    ARROW_ASSIGN_OR_RAISE(const Positions stored, committer_.Rewind());
+    execution_->Rewind();
+    NoteCommitted(stored);
+    Offsets offsets;
+    for (auto& [partition, held] : held_) {
+      if (stored.contains(partition)) held.committed = stored.at(partition);
+      held = {held.committed, held.committed, held.committed, held.committed.next_offset, held.end};
+      offsets[partition] = held.read;
+    }
+    if (recovery_ == Recovery::kRewind) {
+      ARROW_RETURN_NOT_OK(consumer_.Seek(offsets));
+    } else {
+      held_.clear();
+      ARROW_RETURN_NOT_OK(manual() ? consumer_.Unassign(options_.partitions) : consumer_.Rejoin());
+    }
+    recovery_ = Recovery::kNone;
+    commit_at_ms_ = clock_.SteadyMs() + std::min(kFirstCommitMs, commit_every_ms_);
+    return arrow::Status::OK();
+  }
+
+  Cluster& cluster_;
+  Consumer& consumer_;
+  Committer& committer_;
+  const RunnerOptions options_;
+  Clock& clock_;
+  const int64_t commit_every_ms_;
+
+  std::stop_source give_up_;
+  std::stop_callback<std::function<void()>> follow_give_up_{options_.give_up,
+                                                            [this] { give_up_.request_stop(); }};
+  Waiter waiter_{give_up_.get_token(), clock_};
+  Waiter publish_waiter_{give_up_.get_token(), clock_};
+  Waiter outage_{{}, clock_};
+
+  std::unique_ptr<Execution> execution_;
+  std::optional<StageInputs> inputs_;
+  std::optional<JobQueue> jobs_;
+  /// Apart from the pool, whose threads a commit must not hold while it waits.
+  std::optional<ThreadPool> publisher_;
+
+  bool opened_ = false;
+  std::vector<std::string> subscribed_;
+  std::map<TopicPartition, Held> held_;
+  /// With `until_end`: the ends that are not known to be committed.
+  Offsets backlog_;
+  /// Of what is delivered but not sealed.
+  Tally tally_;
+  std::optional<Publishing> publishing_;
+  Recovery recovery_ = Recovery::kNone;
+  /// Since the last commit.
+  int64_t setbacks_ = 0;
+  int64_t commit_at_ms_ = 0;
+  int64_t refresh_at_ms_ = 0;
+  std::optional<int64_t> sample_until_ms_;
+  std::optional<int64_t> watch_at_ms_;
+
+  mutable std::mutex metrics_mutex_;
+  Metrics metrics_;
+};
+
+}  // namespace
+
+arrow::Result<std::unique_ptr<Runner>> Runner::Make(const Topology& topology, Cluster& cluster,
+                                                    Consumer& consumer, Committer& committer,
+                                                    RunnerOptions options) {
+  auto runner = std::make_unique<StageRunner>(cluster, consumer, committer, std::move(options));
+  ARROW_RETURN_NOT_OK(runner->Build(topology));
+  return runner;
+}
+
+}  // namespace tailrace
