@@ -59,6 +59,7 @@ inline std::string Show(const arrow::Result<Batch>& batch) {
     const std::string& name = (*batch)->column_name(index);
     if (IsMetadataColumn(name) && name != kOffsetColumn) continue;
     std::vector<std::string> values;
+    values.reserve((*batch)->num_rows());
     for (int64_t row = 0; row < (*batch)->num_rows(); ++row) {
       values.push_back((*batch)->column(index)->GetScalar(row).ValueOrDie()->ToString());
     }
