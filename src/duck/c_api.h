@@ -67,6 +67,12 @@ enum class TypeId : int {
   kTimeNs = 39,
 };
 
+struct Interval {
+  int32_t months;
+  int32_t days;
+  int64_t micros;
+};
+
 /// Passed by value, so its size matters. Only the library reads it.
 struct Result {
   Index counts[3];
@@ -104,6 +110,10 @@ void duckdb_data_chunk_set_size(Chunk* chunk, Index size);
 Vector* duckdb_data_chunk_get_vector(Chunk* chunk, Index column);
 void duckdb_destroy_data_chunk(Chunk** chunk);
 void* duckdb_vector_get_data(Vector* vector);
+uint64_t* duckdb_vector_get_validity(Vector* vector);
+Vector* duckdb_list_vector_get_child(Vector* vector);
+Index duckdb_list_vector_get_size(Vector* vector);
+Vector* duckdb_struct_vector_get_child(Vector* vector, Index child);
 LogicalType* duckdb_vector_get_column_type(Vector* vector);
 void duckdb_vector_reference_vector(Vector* to, Vector* from);
 

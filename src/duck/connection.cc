@@ -20,6 +20,7 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
     {"allow_community_extensions", "false"},
     {"allow_persistent_secrets", "false"},
     {"temp_directory", ""},
+    {"memory_limit", kMemoryLimit},
     {"enable_external_access", "false"},
     // The database holds nothing, and a fault in one statement must not fail all later ones.
     {"disable_database_invalidation", "true"},
@@ -35,6 +36,7 @@ constexpr const char* kLastSettings =
 struct Error {
   std::string message;
   size_t position = std::string::npos;
+  bool out_of_memory = false;
 };
 
 Error ParseError(const char* text) {
@@ -42,6 +44,7 @@ Error ParseError(const char* text) {
   if (!error.is_object()) return {text};
   Error parsed{error.value("exception_message", "")};
   parsed.message.erase(parsed.message.find_last_not_of(" \n") + 1);
+  parsed.out_of_memory = error.value("exception_type", "") == "Out of Memory";
   const std::string position = error.value("position", "");
   if (!position.empty()) parsed.position = std::strtoull(position.c_str(), nullptr, 10);
   return parsed;
@@ -135,7 +138,9 @@ arrow::Result<PreparedHandle> Connection::Prepare(const std::string& sql, UserTe
 
 arrow::Status ErrorOf(ResultHandle& result) {
   const char* text = c::duckdb_result_error(&result.result);
-  return arrow::Status::Invalid(ParseError(text ? text : "DuckDB gave no result").message);
+  Error error = ParseError(text ? text : "DuckDB gave no result");
+  return {error.out_of_memory ? arrow::StatusCode::OutOfMemory : arrow::StatusCode::Invalid,
+          std::move(error.message)};
 }
 
 arrow::Status Check(c::ErrorData* error) {

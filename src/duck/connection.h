@@ -11,6 +11,9 @@
 
 namespace tailrace::duck {
 
+/// What the joins and aggregates of all running statements may take together.
+inline constexpr const char* kMemoryLimit = "1 GiB";
+
 /// The user's part of a statement that we put together. Errors point into it, and show no more.
 struct UserText {
   std::string_view text;
@@ -45,7 +48,7 @@ class Connection {
   Handle<c::Connection, c::duckdb_disconnect> handle_;
 };
 
-/// The failure of a statement that ran.
+/// The failure of a statement that ran: OutOfMemory or Invalid.
 arrow::Status ErrorOf(ResultHandle& result);
 /// Frees `error`. Null is success.
 arrow::Status Check(c::ErrorData* error);

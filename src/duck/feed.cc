@@ -64,6 +64,10 @@ arrow::Result<std::shared_ptr<arrow::Array>> ToServedType(
 // DuckDB accepts these types and then gives wrong values.
 bool IsMisread(const arrow::DataType& type) {
   if (type.id() == arrow::Type::INTERVAL_DAY_TIME || arrow::is_list_view(type.id())) return true;
+  if (arrow::is_decimal(type.id())) {
+    const auto& decimal = static_cast<const arrow::DecimalType&>(type);
+    return decimal.scale() > decimal.precision();
+  }
   if (type.id() == arrow::Type::DICTIONARY) {
     return IsMisread(*static_cast<const arrow::DictionaryType&>(type).value_type());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <shared_mutex>
 #include <utility>
 
 #include <arrow/array/array_primitive.h>
@@ -15,7 +16,9 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "duck/constants.h"
 #include "duck/evaluate.h"
+#include "duck/exportable.h"
 #include "duck/feed.h"
 #include "tailrace/base/status.h"
 
@@ -25,7 +28,8 @@ namespace {
 // DuckDB plans a statement again on each run if it calls now(), but not for these functions, which
 // read the clock too. A false match costs only that planning.
 bool ReadsClockUnseen(const std::string& sql) {
-  const std::string text = Lower(sql);
+  std::string text = Lower(sql);
+  std::erase_if(text, [](char character) { return character <= ' ' || character == '"'; });
   return text.contains("localtime") || text.contains("age(");
 }
 
@@ -60,13 +64,14 @@ arrow::Result<std::vector<ResultColumn>> Describe(const std::string& sql, const 
   return columns;
 }
 
-arrow::Result<std::string> LogicalPlan(const std::string& sql, const Inputs& inputs) {
+arrow::Result<Tree> LogicalPlan(const std::string& sql, const Inputs& inputs) {
   ARROW_ASSIGN_OR_RAISE(const Connection connection, Connection::Open());
   Feed feed(connection, inputs);
   const Feed::Serving serving(feed);
   ARROW_ASSIGN_OR_RAISE(
       auto rows, connection.Texts(fmt::format("SELECT json_serialize_plan({})", QuoteText(sql))));
-  return std::move(rows[0][0]);
+  Tree answer = Tree::parse(rows[0][0], nullptr, /*allow_exceptions=*/false);
+  return Has(answer, "plans") ? std::move(answer["plans"][0]) : Tree();
 }
 
 class Query::Statement {
@@ -94,9 +99,16 @@ class Query::Statement {
       if (!chunk.get()) break;
       const auto* rows = static_cast<const int32_t*>(
           c::duckdb_vector_get_data(c::duckdb_data_chunk_get_vector(chunk.get(), pieces.size())));
-      output.rows.insert(output.rows.end(), rows,
-                         rows + c::duckdb_data_chunk_get_size(chunk.get()));
+      const c::Index count = c::duckdb_data_chunk_get_size(chunk.get());
+      output.rows.insert(output.rows.end(), rows, rows + count);
+      if (std::ssize(output.rows) > kMaxRows) {
+        return arrow::Status::Invalid("it gives more than ", kMaxRows, " rows, which is the limit");
+      }
       if (pieces.empty()) continue;
+      for (size_t column = 0; column < pieces.size(); ++column) {
+        ARROW_RETURN_NOT_OK(CheckExportable(c::duckdb_data_chunk_get_vector(chunk.get(), column),
+                                            count, *query_.types_[column]));
+      }
       ArrowArray exported;
       ARROW_RETURN_NOT_OK(
           Check(c::duckdb_data_chunk_to_arrow(options_.get(), chunk.get(), &exported)));
@@ -165,8 +177,10 @@ arrow::Result<std::shared_ptr<Query>> Query::Make(const std::string& sql, Inputs
     query->types_.push_back(type.type);
   }
   items.push_back(fmt::format("#{}", columns.size()));
-  query->sql_ = fmt::format("SELECT {} FROM ({}){}", fmt::join(items, ", "), sql,
-                            ReadsClockUnseen(sql) ? " WHERE now() IS NOT NULL" : "");
+  query->sql_ = fmt::format("SELECT {} FROM ({}){} LIMIT {}", fmt::join(items, ", "), sql,
+                            ReadsClockUnseen(sql) ? " WHERE now() IS NOT NULL" : "", kMaxRows + 1);
+  ARROW_ASSIGN_OR_RAISE(const Tree plan, LogicalPlan(sql, inputs));
+  ARROW_RETURN_NOT_OK(CheckConstants(plan));
   query->inputs_ = std::move(inputs);
 
   ARROW_ASSIGN_OR_RAISE(auto statement, Statement::Make(*query));
@@ -179,6 +193,20 @@ arrow::Result<std::shared_ptr<Query>> Query::Make(const std::string& sql, Inputs
 }
 
 arrow::Result<Query::Output> Query::Run(const arrow::RecordBatch& batch) const {
+  // Statements share the memory, so only one that runs alone can be blamed for using it up.
+  static std::shared_mutex memory;
+  {
+    const std::shared_lock together(memory);
+    auto output = RunOnce(batch);
+    if (!output.status().IsOutOfMemory()) return output;
+  }
+  const std::scoped_lock alone(memory);
+  auto output = RunOnce(batch);
+  if (!output.status().IsOutOfMemory()) return output;
+  return arrow::Status::Invalid("it needs more than ", kMemoryLimit, ", which is the limit");
+}
+
+arrow::Result<Query::Output> Query::RunOnce(const arrow::RecordBatch& batch) const {
   std::unique_ptr<Statement> statement;
   {
     const std::scoped_lock lock(mutex_);
@@ -191,6 +219,8 @@ arrow::Result<Query::Output> Query::Run(const arrow::RecordBatch& batch) const {
     ARROW_ASSIGN_OR_RAISE(statement, Statement::Make(*this));
   }
   auto output = statement->Run(&batch);
+  // A statement keeps its hash tables until its next run.
+  if (output.status().IsOutOfMemory()) return output;
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(statement));
   return output;

@@ -8,6 +8,7 @@
 
 #include <arrow/result.h>
 #include <arrow/type_fwd.h>
+#include <nlohmann/json_fwd.hpp>
 
 #include "duck/connection.h"
 #include "duck/inputs.h"
@@ -24,13 +25,17 @@ struct ResultColumn {
 arrow::Result<std::vector<ResultColumn>> Describe(const std::string& sql, const Inputs& inputs,
                                                   UserText user = {});
 
-/// The plan of `sql` before it is optimised, as `json_serialize_plan` writes it.
-arrow::Result<std::string> LogicalPlan(const std::string& sql, const Inputs& inputs);
+/// The plan of `sql` before it is optimised, as `json_serialize_plan` writes it. Null for the
+/// few plans that it cannot write.
+arrow::Result<nlohmann::json> LogicalPlan(const std::string& sql, const Inputs& inputs);
 
 /// A statement that runs on one batch after another. Thread-safe: it is prepared once for each
 /// thread that runs it at the same time.
 class Query {
  public:
+  /// A run that would give more rows fails, so that one record cannot exhaust the memory.
+  static constexpr int64_t kMaxRows = 4'000'000;
+
   struct Output {
     /// The input row that each output row came from, ascending.
     std::vector<int32_t> rows;
@@ -51,6 +56,7 @@ class Query {
   class Statement;
 
   Query();
+  arrow::Result<Output> RunOnce(const arrow::RecordBatch& batch) const;
 
   std::string sql_;
   Inputs inputs_;

@@ -94,6 +94,9 @@ class Checker {
     const std::string_view kind = TextOf(expression, "class");
     if (kind == "FUNCTION") return CheckCall(expression, place);
     if (kind == "PARAMETER") return Fault(expression, "a parameter has no value here; write one");
+    if (kind == "STAR" && place == Place::kScalar) {
+      return Fault(expression, "* and COLUMNS work only in a view; name the columns");
+    }
     if (place == Place::kSubquery || std::ranges::contains(kRowExpressions, kind)) {
       return arrow::Status::OK();
     }
@@ -141,7 +144,12 @@ class Checker {
       return Refuse(table, fmt::format("a subquery over {} in an expression",
                                        Quoted(TextOf(table, "table_name"))));
     }
-    if (kind == "PIVOT") return Refuse(table, Has(table, "aggregates") ? "PIVOT" : "UNPIVOT");
+    if (kind == "PIVOT") {
+      if (Has(table, "aggregates")) return Refuse(table, "PIVOT");
+      return Fault(table,
+                   "UNPIVOT is not supported; join each row to its own values instead: "
+                   "FROM t, (VALUES ('a', a), ('b', b)) v(name, value)");
+    }
     if (kind != "TABLE_FUNCTION") return Refuse(table, "DESCRIBE, SHOW or SUMMARIZE");
     const std::string name = TableFunctionName(table);
     if (std::ranges::contains(kTableFunctions, name)) return arrow::Status::OK();
@@ -166,7 +174,7 @@ arrow::Status CheckScalar(std::string_view text) {
   ARROW_ASSIGN_OR_RAISE(const Tree query, ParseQuery(select + std::string(text), user));
   const bool alone = Has(query, "select_list") && query["select_list"].size() == 1 &&
                      TextOf(query["from_table"], "type") == "EMPTY";
-  if (!alone || TextOf(query["select_list"][0], "class") == "STAR") {
+  if (!alone) {
     return ConfigFault("expected one expression, but found " + Quoted(text));
   }
   // Any other clause fails to parse once the text is put in brackets.

@@ -15,7 +15,8 @@ std::string FromInput(const arrow::Schema& input) {
   // First, so that no field can take its name.
   std::vector<InputColumn> columns = {{kRowField, std::string(kRowColumn)}};
   columns.append_range(AllColumns(input));
-  return fmt::format("FROM ({})", SelectInput(0, columns));
+  // Under the same reserved name, so that the row cannot be read as a struct.
+  return fmt::format("FROM ({}) {}", SelectInput(0, columns), QuoteName(kRowColumn));
 }
 
 }  // namespace

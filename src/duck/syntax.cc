@@ -47,14 +47,14 @@ arrow::Result<Tree> ParseStatement(const std::string& sql, UserText user) {
   return std::move(parsed["statements"][0]["node"]);
 }
 
-// DuckDB prints the constants 1e3 and 1. as if they had other types.
+// DuckDB prints the constants 1e3, 1. and .5 as if they had other types.
 void PinConstantType(Tree& constant) {
   const Tree type = constant["value"]["type"];
   Tree value = constant;
   if (TextOf(type, "id") == "DOUBLE") {
     value["value"]["type"]["id"] = "VARCHAR";
     value["value"]["value"] = fmt::format("{}", constant["value"]["value"].get<double>());
-  } else if (TextOf(type, "id") != "DECIMAL" || type["type_info"].value("scale", 0) != 0) {
+  } else if (TextOf(type, "id") != "DECIMAL") {
     return;
   }
   value["alias"] = "";

@@ -1,6 +1,8 @@
 #include "ops/bound_formula.h"
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -56,6 +58,7 @@ arrow::Result<BoundFormula> BindDefinition(const cp::Expression& expression,
 }
 
 arrow::Result<BoundFormula> BindDefinition(const Formula::Callback& callback, const SchemaPtr&) {
+  if (!callback) return ConfigFault("the callback is empty");
   const auto evaluate = [callback](const arrow::RecordBatch& batch) -> Values {
     ARROW_ASSIGN_OR_RAISE(auto values, Catching([&] { return callback(batch); }));
     if (!values || values->length() != batch.num_rows()) {
@@ -69,18 +72,26 @@ arrow::Result<BoundFormula> BindDefinition(const Formula::Callback& callback, co
 
 SchemaPtr OneColumn(const TypePtr& type) { return arrow::schema({arrow::field("value", type)}); }
 
+// The casts that Arrow lacks or gets wrong, as expressions over `value`.
+std::optional<std::string_view> CastInSql(const arrow::DataType& from, const arrow::DataType& to) {
+  // It has no text for nested values or for bytes that are not UTF-8, and misreads a UUID's.
+  if (to.id() == arrow::Type::STRING && !arrow::is_string(from.storage_id())) {
+    return arrow::is_binary(from.id()) ? "coalesce(try(decode(value)), value::VARCHAR)"
+                                       : "value::VARCHAR";
+  }
+  // It would call any text JSON.
+  if (IsJson(to) && !IsJson(from)) return "value::JSON";
+  // It would turn a large number into infinity.
+  if (to.id() == arrow::Type::FLOAT && from.id() == arrow::Type::DOUBLE) return "value::FLOAT";
+  return std::nullopt;
+}
+
 // Plans the cast of the one column of `input`.
 arrow::Result<Formula::Callback> PlanCast(const SchemaPtr& input, const TypePtr& to) {
   const TypePtr& from = input->field(0)->type();
-  // Arrow has no text for nested values, and takes a UUID's bytes for its text.
-  if (to->id() == arrow::Type::STRING && !arrow::is_string(from->storage_id())) {
-    ARROW_ASSIGN_OR_RAISE(const auto text, duck::Scalar::Make("value", input, "VARCHAR"));
-    return [text](const arrow::RecordBatch& batch) { return text.Evaluate(batch); };
-  }
-  // And it would call any text JSON.
-  if (IsJson(*to) && !IsJson(*from)) {
-    ARROW_ASSIGN_OR_RAISE(const auto json, duck::Scalar::Make("value", input, "JSON"));
-    return [json](const arrow::RecordBatch& batch) { return json.Evaluate(batch); };
+  if (const auto sql = CastInSql(*from, *to)) {
+    ARROW_ASSIGN_OR_RAISE(const auto cast, duck::Scalar::Make(*sql, input));
+    return [cast](const arrow::RecordBatch& batch) { return cast.Evaluate(batch); };
   }
   if (!from->Equals(*to) && !cp::CanCast(*from, *to)) {
     return ConfigFault(

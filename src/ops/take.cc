@@ -115,15 +115,21 @@ class KeptRows final : public arrow::RecordBatch {
         rows_(std::move(rows)),
         taken_(num_columns()) {}
 
-  std::shared_ptr<arrow::ArrayData> column_data(int index) const override {
+  // The array is kept, because callers hold references to it for as long as they hold the batch.
+  std::shared_ptr<arrow::Array> column(int index) const override {
     const std::scoped_lock lock(mutex_);
-    // Fewer rows than there were always fit, so only a lack of memory can fail.
-    if (!taken_[index]) taken_[index] = TakeRows(batch_->column_data(index), rows_).ValueOrDie();
+    if (!taken_[index]) {
+      // Fewer rows than there were always fit, so only a lack of memory can fail.
+      taken_[index] = arrow::MakeArray(TakeRows(batch_->column_data(index), rows_).ValueOrDie());
+    }
     return taken_[index];
   }
-  std::shared_ptr<arrow::Array> column(int index) const override {
-    return arrow::MakeArray(column_data(index));
+  std::shared_ptr<arrow::ArrayData> column_data(int index) const override {
+    return column(index)->data();
   }
+
+  // Checking our own columns would copy them all.
+  arrow::Status Validate() const override { return batch_->Validate(); }
 
   const arrow::ArrayVector& columns() const override { return Whole().columns(); }
   const arrow::ArrayDataVector& column_data() const override { return Whole().column_data(); }
@@ -165,7 +171,7 @@ class KeptRows final : public arrow::RecordBatch {
   std::shared_ptr<RecordBatch> batch_;
   std::vector<int32_t> rows_;
   mutable std::mutex mutex_;
-  mutable arrow::ArrayDataVector taken_;
+  mutable arrow::ArrayVector taken_;
   mutable std::once_flag whole_made_;
   mutable std::shared_ptr<RecordBatch> whole_;
 };

@@ -23,7 +23,8 @@ bool IsFedInput(const Tree& step) {
 }
 
 bool IsFed(const Tree& step) {
-  return IsFedInput(step) || std::ranges::any_of(step.value("children", Tree::array()), IsFed);
+  return IsFedInput(step) ||
+         (Has(step, "children") && std::ranges::any_of(step["children"], IsFed));
 }
 
 std::optional<int> FieldAt(const Lineage& lineage, size_t column) {
@@ -71,10 +72,9 @@ Lineage Follow(const Tree& step) {
 }  // namespace
 
 arrow::Result<Lineage> LineageOf(const TracedQuery& query) {
-  ARROW_ASSIGN_OR_RAISE(const std::string text, duck::LogicalPlan(query.sql, query.inputs));
-  const Tree plan = Tree::parse(text, nullptr, /*allow_exceptions=*/false);
-  // DuckDB cannot write every plan as JSON. It then computes every column.
-  Lineage lineage = Has(plan, "plans") ? Follow(plan["plans"][0]) : Lineage();
+  ARROW_ASSIGN_OR_RAISE(const Tree plan, duck::LogicalPlan(query.sql, query.inputs));
+  // Without a plan nothing is certain, and DuckDB computes every column.
+  Lineage lineage = Follow(plan);
   lineage.fields.resize(query.columns.size());
   return lineage;
 }

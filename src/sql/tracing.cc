@@ -54,8 +54,9 @@ bool IsQuery(const Tree& node) { return node.contains("cte_map"); }
 Names NamedMetadata(const Tree& tree) {
   std::set<std::string> names;
   duck::Walk(tree, [&](const Tree& node) {
-    if (Has(node, "column_names"))
+    if (Has(node, "column_names")) {
       names.insert(Lower(node["column_names"].back().get<std::string>()));
+    }
     names.insert(Lower(TextOf(node, "schema")));
     return true;
   });
@@ -73,6 +74,12 @@ std::vector<duck::InputColumn> PayloadColumns(const arrow::Schema& schema) {
 Tree& StreamOf(Tree& table) {
   if (TextOf(table, "type") != "JOIN") return table;
   return StreamOf(table[ReadsStream(table["left"]) ? "left" : "right"]);
+}
+
+// Whether a FROM clause has a table called `alias`.
+bool HasTable(const Tree& table, std::string_view alias) {
+  if (TextOf(table, "type") != "JOIN") return Lower(TextOf(table, "alias")) == Lower(alias);
+  return HasTable(table["left"], alias) || HasTable(table["right"], alias);
 }
 
 class Rewriter {
@@ -101,6 +108,8 @@ class Rewriter {
     Names columns;
     /// In lower case: those columns, and every name that nested queries and lambdas give.
     std::set<std::string> taken;
+    /// Whether a nested query has given `alias` to a table of its own.
+    bool shadowed = false;
   };
 
   // Afterwards the hidden columns are the query's last.
@@ -190,8 +199,9 @@ class Rewriter {
         scope.taken.insert(Lower(name.get<std::string>()));
       }
       if (&node != &select && Has(node, "select_list")) {
-        for (const Tree& item : node["select_list"])
+        for (const Tree& item : node["select_list"]) {
           scope.taken.insert(Lower(TextOf(item, "alias")));
+        }
       }
       return true;
     });
@@ -213,12 +223,18 @@ class Rewriter {
         // `j -> 'path'` parses as a lambda too, and a metadata column is nobody's parameter.
         if (!Has(node, "column_names")) return true;
         const std::string name = Lower(node["column_names"][0].get<std::string>());
-        if (name == Lower(scope.alias) && node["column_names"].size() == 1)
+        if (name == Lower(scope.alias) && node["column_names"].size() == 1) {
           inner.taken.insert(name);
+        }
         return true;
       });
       ARROW_RETURN_NOT_OK(RewriteNames(tree["lhs"], inner));
       return RewriteNames(tree["expr"], inner);
+    }
+    if (Has(tree, "from_table") && !scope.shadowed && HasTable(tree["from_table"], scope.alias)) {
+      Scope inner = scope;
+      inner.shadowed = true;
+      return RewriteNames(tree, inner);
     }
     // `__key.decode()` parses as a function in a schema.
     if (IsMetadata(TextOf(tree, "schema"), scope)) {
@@ -234,7 +250,7 @@ class Rewriter {
 
   static arrow::Status RewriteName(Tree& reference, const Scope& scope) {
     Names path = reference["column_names"];
-    const bool from_stream = Lower(path[0]) == Lower(scope.alias);
+    const bool from_stream = !scope.shadowed && Lower(path[0]) == Lower(scope.alias);
     if (path.size() == (from_stream ? 2 : 1) && IsMetadata(path.back(), scope)) {
       reference["column_names"].back() = HiddenName(path.back());
     } else if (from_stream && path.size() == 1 && !scope.taken.contains(Lower(path[0]))) {

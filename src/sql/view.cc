@@ -74,7 +74,14 @@ std::shared_ptr<Operator> Branch(std::shared_ptr<const sql::ViewQuery> query,
                                    const std::shared_ptr<arrow::Schema>& input) {
     std::vector<sql::Relation> current = relations;
     current[0].schema = input;
-    return sql::PlanStateless(*query, current);
+    auto plan = sql::PlanStateless(*query, current);
+    const auto& first = relations[0].schema;
+    if (plan.ok() || !first || first->Equals(*input)) return plan;
+    return arrow::Result<Transform>(
+        At(fmt::format("the columns of {} have changed, and no longer fit the query. Declare them, "
+                       "or name those that the query needs",
+                       Quoted(relations[0].name)),
+           plan.status()));
   });
 }
 

@@ -69,6 +69,12 @@ TEST(Filter, ServesSeveralThreadsAtOnce) {
   }
 }
 
+TEST(Filter, KeepsItsColumnsAliveAsAnyBatchDoes) {
+  const Batch kept = Apply(*Filter("id > 2"), Orders()).ValueOrDie();
+  const std::weak_ptr<arrow::Array> column = kept->column(0);
+  EXPECT_FALSE(column.expired());
+}
+
 TEST(Select, GivesNamedColumnsOnceThenMetadataWithoutCopying) {
   const Batch orders = Orders();
   const auto output = Apply(*Select({"note", "__key", "id", "note", {"h", "id / 2"}}), orders);
@@ -94,6 +100,16 @@ TEST(WithColumns, ChecksNarrowingAndWritesAnyValueAsText) {
             "t=[2, NULL] @1");
 }
 
+TEST(WithColumns, NeitherOverflowsNorGarblesInACast) {
+  const Batch batch = MakeBatch({"d double"}, "[[0.5], [1e300]]");
+  const auto narrow = Select({{"f", cp::field_ref("d"), arrow::float32()}});
+  EXPECT_EQ(Show(Apply(*narrow, batch->Slice(0, 1))), "f=0.5 @0");
+  EXPECT_THAT(Show(Apply(*narrow, batch)), HasSubstr("out of range"));
+  EXPECT_FALSE(Apply(*Select({{"n", "d", arrow::int64()}}), batch->Slice(0, 1)).ok());
+  const auto text = Select({{"t", R"(if(d < 1, encode('é'), '\xFF'::blob))", arrow::utf8()}});
+  EXPECT_EQ(Show(Apply(*text, batch)), R"(t=é,\xFF @0,1)");
+}
+
 TEST(WithColumns, LearnsACallbacksTypeByRunningAndCatchesWhatItThrows) {
   const auto copy = WithColumns({{"c", [](const arrow::RecordBatch& b) { return b.column(0); }}});
   EXPECT_EQ(copy->OutputSchema(Orders()->schema()).ValueOrDie(), nullptr);
@@ -102,6 +118,17 @@ TEST(WithColumns, LearnsACallbacksTypeByRunningAndCatchesWhatItThrows) {
     throw std::runtime_error("no");
   });
   EXPECT_EQ(Show(Apply(*throws, Orders())), "no");
+}
+
+TEST(Operators, WorkAsTheSqlPageShows) {
+  const Batch batch = MakeBatch({"id bigint", "qty bigint", "price double", "amount double"},
+                                "[[1, 2, 1.5, 3], [2, 40000, 1, 101]]");
+  EXPECT_EQ(Show(Apply(*Filter("amount > 100"), batch)), "id=2 qty=40000 price=1 amount=101 @1");
+  EXPECT_EQ(Show(Apply(*Select({"id", {"total", "qty * price"}}), batch)),
+            "id=1,2 total=3,40000 @0,1");
+  const auto narrow = WithColumns({{"qty", "qty", arrow::int16()}});
+  EXPECT_EQ(Show(Apply(*narrow, batch->Slice(0, 1))), "id=1 qty=2 price=1.5 amount=3 @0");
+  EXPECT_FALSE(Apply(*narrow, batch).ok());
 }
 
 TEST(Operators, RefuseWhatCannotWorkBeforeAnyRow) {
@@ -114,6 +141,10 @@ TEST(Operators, RefuseWhatCannotWorkBeforeAnyRow) {
       {WithColumns({{"n", "1, 2"}}), "one expression"},
       {WithColumns({{"n", "[1]", arrow::int8()}}), "cannot be cast"},
       {Filter("1 + qyt"), "LINE 1: 1 + qyt\n            ^"},
+      {Filter("qty > 'many'"), "every row would fail"},
+      {Filter("hash(*COLUMNS(*)) % 2 = 0"), "only in a view"},
+      {Filter("unnamed_subquery IS NULL"), "not found"},
+      {Filter(Formula::Callback()), "empty"},
       {Filter("true) OR (false"), "syntax error"},
       {Filter("row_number() OVER () = 1"), "window function"},
       {Filter(cp::field_ref("qty")), "must be boolean"},

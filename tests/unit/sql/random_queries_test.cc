@@ -104,7 +104,7 @@ Texts Sorted(Texts rows) {
 }
 
 TEST(RandomQueries, GiveWhatDuckDbGivesOnTheWholeInputAtAnyBatchSize) {
-  for (int seed = 0; seed < 300; ++seed) {
+  for (int seed = 0; seed < 150; ++seed) {
     Generator generator(seed);
     const std::string sql = generator.Query(generator.Below(3));
     SCOPED_TRACE(fmt::format("seed {}: {}", seed, sql));

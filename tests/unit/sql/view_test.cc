@@ -1,3 +1,6 @@
+#include <ranges>
+
+#include <arrow/array/array_nested.h>
 #include <arrow/array/util.h>
 #include <gmock/gmock.h>
 
@@ -45,6 +48,11 @@ TEST(View, GivesDuckDbsColumnsAndEachRowsMetadata) {
       {"SELECT w FROM t JOIN (VALUES (3, 'c'), (1, 'a')) d(a, w) USING (a)", "w=a,c @0,2"},
       {"SELECT typeof(1e3) AS d, typeof(1.) FROM t WHERE a = 1",
        "d=DOUBLE typeof(1)=DECIMAL(1,0) @0"},
+      {"SELECT typeof(.5) AS d FROM t WHERE a = 1", "d=DECIMAL(1,1) @0"},
+      {"SELECT (SELECT t::varchar FROM range(1) t(k)) AS r FROM t WHERE a = 1", "r={'k': 0} @0"},
+      {"SELECT try(a > 'x') AS p, if(a > 5, 'x'::int, 1) AS q FROM t WHERE a = 1", "p=null q=1 @0"},
+      {"SELECT name, value FROM t, (VALUES ('p', a), ('q', -a)) v(name, value) WHERE value = -2",
+       "name=q value=-2 @1"},
       {"SELECT n FROM (SELECT a, s::int AS n FROM t) WHERE a = 2", "n=5 @1"},
   };
   for (const auto& [sql, want] : cases) EXPECT_EQ(Show(RunView(sql, Rows())), want) << sql;
@@ -78,6 +86,7 @@ TEST(View, RefusesWhatCannotStreamByName) {
       {"WITH RECURSIVE r AS (SELECT a FROM t UNION ALL FROM r) FROM r", "recursive CTE"},
       {"PIVOT t ON a", "PIVOT"},
       {"FROM t PIVOT (sum(a) FOR s IN ('x'))", "PIVOT cannot"},
+      {"FROM t UNPIVOT (v FOR n IN (a))", "UNPIVOT is not supported"},
       {"SELECT count(*) FROM tumble(t, INTERVAL 1 MINUTE)", "the window tumble()"},
       {"FROM hop(t, 1, 2)", "the window hop()"},
       {"FROM session(t, 1)", "the window session()"},
@@ -98,6 +107,80 @@ TEST(View, RefusesWhatCannotStreamByName) {
     const arrow::Status status = PlanView(sql, {{"t", Rows()}}).status();
     EXPECT_THAT(status.message(), HasSubstr(want)) << sql;
     EXPECT_EQ(FailureOf(status), Failure::kConfig) << sql;
+  }
+}
+
+TEST(View, RefusesAMistakeThatEveryRowWouldMeet) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"FROM t WHERE s = 'x' AND a > 'one'", "'one' to INT64"},
+      {"FROM t WHERE a IN ('1', '2x')", "'2x' to INT64"},
+      {"FROM t WHERE to_timestamp(a) > '2031-13-01'", "2031-13-01"},
+      {"SELECT CASE WHEN a::decimal(5, 1) > 'x' THEN 1 END FROM t", "DECIMAL(5,1)"},
+      {"SELECT __timestamp::timestamp FROM t", "BIGINT -> TIMESTAMP"},
+      {"SELECT to_timestamp(a)::time FROM t", "TIMESTAMP WITH TIME ZONE -> TIME"},
+      {"SELECT to_timestamp(a) AT TIME ZONE 'Pacific/Aukland' FROM t", "Pacific/Aukland"},
+      {"SELECT date_trunc('fortnight', epoch_ms(a)) FROM t", "fortnight"},
+      {"SELECT date_trunc('fortnight', to_timestamp(a)) FROM t", "fortnight"},
+  };
+  for (const auto& [sql, want] : cases) {
+    const arrow::Status status = PlanView(sql, {{"t", Rows()}}).status();
+    EXPECT_THAT(status.message(), HasSubstr(want)) << sql;
+    EXPECT_EQ(FailureOf(status), Failure::kConfig) << sql;
+  }
+}
+
+TEST(View, FailsARowWhoseValueArrowCannotHold) {
+  const Batch batch = MakeBatch({"hours bigint", "t varchar"},
+                                R"([[2000000, "23:59:59"], [null, null], [3000000, "24:00:00"]])");
+  for (const char* value : {"to_hours(hours)", "{k: [to_hours(-hours)]}", "t::time", "t::time_ns",
+                            "map {1: t::time}"}) {
+    const std::string sql = fmt::format("SELECT {} AS v FROM t", value);
+    EXPECT_TRUE(RunView(sql, batch->Slice(0, 2)).ok()) << sql;
+    EXPECT_THAT(Show(RunView(sql, batch)), HasSubstr("Arrow cannot hold")) << sql;
+  }
+}
+
+TEST(View, TakesBatchesWithoutRowsTypesOrPayload) {
+  EXPECT_EQ(Show(RunView("SELECT s, unnest(l) + 1 AS v FROM t", Rows()->Slice(3))), "s= v= @");
+  const Batch nulls = Rows()->AddColumn(0, "n", std::make_shared<arrow::NullArray>(3)).ValueOrDie();
+  EXPECT_EQ(Show(RunView("SELECT n, coalesce(n, a) AS c FROM t WHERE a = 2", nulls)),
+            "n=null c=2 @1");
+  EXPECT_EQ(Show(RunView("FROM t WHERE __offset = 1", MakeBatch({}, "[[], []]"))), "@1");
+}
+
+TEST(View, TreatsNanAndNegativeZeroAsDuckDbDoes) {
+  const Batch batch = MakeBatch({"d double"}, "[[NaN], [-0.0], [Inf], [null], [1]]");
+  EXPECT_EQ(Show(RunView("FROM t WHERE d > 1", batch)), "d=nan,inf @0,2");
+  EXPECT_EQ(Show(RunView("FROM t WHERE d = 0 OR d = 'nan'", batch)), "d=nan,-0 @0,1");
+}
+
+TEST(View, GivesOneRecordsRowsInTheSameOrderInAnyBatch) {
+  std::vector<std::string> rows;
+  for (const int length : {3, 3000, 0, 3, 70, 3000, 5}) {
+    rows.push_back(fmt::format("[[{}]]", fmt::join(std::views::iota(0, length), ",")));
+  }
+  const Batch batch = MakeBatch({"l bigint[]"}, fmt::format("[{}]", fmt::join(rows, ",")));
+  const auto items = arrow::ListArray(batch->column_data(0)).Flatten().ValueOrDie();
+  EXPECT_TRUE(RunView("SELECT unnest(l) FROM t", batch).ValueOrDie()->column(0)->Equals(items));
+  for (const char* sql :
+       {"SELECT v FROM t, unnest(l) e(v)", "SELECT v FROM t JOIN unnest(l) e(v) ON v >= 0",
+        "SELECT v FROM t, range(len(l)) e(v)", "SELECT v FROM t LEFT JOIN unnest(l) e(v) ON true",
+        "SELECT v FROM t, range(3) e(v)", "SELECT v FROM t JOIN range(9) e(v) ON v < len(l)",
+        "SELECT v FROM t JOIN range(9) e(v) ON v % 3 = len(l) % 3",
+        "SELECT v FROM t, (VALUES (1), (len(l)), (2)) e(v)",
+        "SELECT unnest(l) FROM t UNION ALL SELECT -1 FROM t UNION ALL SELECT -unnest(l) FROM t",
+        "SELECT value::bigint FROM t, json_each(to_json(l))",
+        "SELECT n - 1 FROM t, unnest(l) WITH ORDINALITY e(v, n)"}) {
+    const auto view = PlanView(sql, {{"t", batch}}).ValueOrDie().at("t");
+    const Batch whole = Apply(*view, batch).ValueOrDie();
+    for (const int size : {2, 1}) {
+      arrow::RecordBatchVector parts;
+      for (int start = 0; start < batch->num_rows(); start += size) {
+        parts.push_back(Apply(*view, batch->Slice(start, size)).ValueOrDie());
+      }
+      EXPECT_TRUE(arrow::ConcatenateRecordBatches(parts).ValueOrDie()->Equals(*whole))
+          << sql << ", in batches of " << size;
+    }
   }
 }
 
@@ -157,6 +240,14 @@ TEST(View, GivesEachSourceOfAUnionTheSameColumns) {
   EXPECT_EQ(Show(left), "a=1,2,3 s=x,5,null b=null,null,null @0,1,2");
   EXPECT_EQ(Show(right), "a=0.5 s=null b=y @0");
   EXPECT_TRUE((*left)->schema()->Equals(*(*right)->schema()));
+}
+
+TEST(View, SaysWhenGrowthHasBrokenTheQuery) {
+  const Batch before = MakeBatch({"a bigint"}, "[[1]]");
+  const auto branches = PlanView("FROM t UNION ALL FROM u", {{"t", before}, {"u", before}});
+  const arrow::Status status = Apply(*branches->at("t"), Rows()).status();
+  EXPECT_THAT(status.message(), HasSubstr(R"(the columns of "t" have changed)"));
+  EXPECT_EQ(FailureOf(status), Failure::kConfig);
 }
 
 TEST(View, ListsItsRelationsWithoutCtes) {
