@@ -93,9 +93,10 @@ arrow::Status Check(const std::string& file, bool json) {
   if (draft.problems.empty()) {
     for (const std::string& source : plan.empty_sources) {
       Log(LogLevel::kWarning,
-          fmt::format("source {} has no records to infer columns from, so the columns that its "
-                      "views and sinks name are unchecked. Give it `columns` to check them now",
-                      Quoted(source)));
+          fmt::format(
+              "source {} has no good records to infer columns from, so the columns that its "
+              "views and sinks name are unchecked. Give it `columns` to check them now",
+              Quoted(source)));
     }
     return json ? PrintJson(Dump(PlanJson(draft.spec, plan))) : Print(PlanText(draft.spec, plan));
   }

@@ -130,8 +130,10 @@ Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) 
   RecordsBuilder builder;
   const auto append = [&](RecordView line) -> arrow::Status {
     if (const auto why = WhyNotJson(*line.value)) {
-      return arrow::Status::Invalid("not valid JSON (", *why, "); each line must be one whole ",
-                                    "value, in UTF-8");
+      return arrow::Status::Invalid("not valid JSON (", *why, "). ",
+                                    *line.value == "["
+                                        ? "Turn an array into lines with jq -c '.[]'"
+                                        : "Each line must be one whole value, in UTF-8");
     }
     std::vector<UntypedField> fields;
     if (!has_fields) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <arrow/record_batch.h>
 #include <arrow/type.h>
 #include <fmt/format.h>
 
@@ -20,6 +21,22 @@ std::optional<BadRecordPolicy> PolicyOf(const SourceSpec& source) {
   if (source.on_bad_record == OnBadRecord::kSkip) return BadRecordPolicy::kSkip;
   if (source.on_bad_record == OnBadRecord::kFail) return BadRecordPolicy::kFail;
   return std::nullopt;
+}
+
+/// Bad records and tombstones say nothing about columns.
+arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample) {
+  source.on_bad_record.reset();
+  ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor(source));
+  bool found = false;
+  const auto look = [&](const Records& /*piece*/, const Decoded& decoded) {
+    found |= decoded.rows->num_rows() > 0;
+    return arrow::Status::OK();
+  };
+  for (size_t index = 0; index < sample.size() && !found; ++index) {
+    auto schema = decoder->columns();
+    ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, sample[index], schema, look));
+  }
+  return found;
 }
 
 using Samples = std::map<std::string, std::vector<Records>>;
@@ -65,9 +82,9 @@ class Planner {
     for (const SourceSpec& source : spec_.sources) {
       if (!samples_.contains(source.name) || !lineage_.Feeds(source, relation)) continue;
       message += fmt::format(
-          "{} The columns of {} are inferred from a sample of its records; name any that are "
+          "\nThe columns of {} are inferred from a sample of its records. Name any that are "
           "missing in its `columns` or `column_types`",
-          message.ends_with('.') || message.ends_with('?') ? "" : ".", Quoted(source.name));
+          Quoted(source.name));
     }
     problems_.Add(key, std::move(message));
   }
@@ -197,10 +214,11 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   std::vector<std::string> empty_sources;
   for (const SourceSpec* source : unsampled.sources_to_sample()) {
     ARROW_ASSIGN_OR_RAISE(std::vector<Records> records, sample(*source));
-    if (records.empty()) {
-      empty_sources.push_back(source->name);
-    } else {
+    ARROW_ASSIGN_OR_RAISE(const bool has_rows, HasRows(*source, records));
+    if (has_rows) {
       samples[source->name] = std::move(records);
+    } else {
+      empty_sources.push_back(source->name);
     }
   }
   plan = Planner(spec, lineage, samples, problems).Build();

@@ -1,6 +1,8 @@
 #include "tailrace/pipeline/problems.h"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -46,7 +48,12 @@ arrow::Status Problems::ToStatus() const {
       line = fmt::format("{}:{}: ", file_, problem.line);
       if (!problem.key.empty()) line += fmt::format("{}: ", fmt::join(problem.key, "."));
     }
-    lines.push_back(Printable(Redact(line + problem.message)));
+    // A fault in SQL goes on to show its place, on lines of its own.
+    const std::string message = Redact(problem.message);
+    for (const auto part : std::views::split(message, '\n')) {
+      if (part.empty()) continue;
+      lines.push_back(Printable(Redact(std::exchange(line, "  ")).append_range(part)));
+    }
   }
   return ConfigFault(fmt::to_string(fmt::join(lines, "\n")));
 }

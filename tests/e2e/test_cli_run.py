@@ -380,6 +380,13 @@ def test_a_view_over_an_empty_topic_is_typed_later(tailrace, kafka, pipeline, ru
     assert counts(run(file)) == (0, 0, 0)
 
 
+def test_a_sample_of_bad_records_is_not_blamed_on_the_view(tailrace, kafka, pipeline, run):
+    topic, out = filled_topic(kafka, [gzip.compress(b'{"id":1}')] * 2), kafka.create_topic()
+    file = pipeline(view_of(topic, out), top="max_bad_in_a_row = 2")
+    assert "Rejects: 2 records" in tailrace.run("preview", file).stdout
+    assert 'compression = "gzip"' in run(file, exit_code=1).stderr
+
+
 def test_a_field_that_the_sample_lacks_can_be_pinned(tailrace, kafka, pipeline, run):
     topic, out = filled_topic(kafka, [{"other": 1}]), kafka.create_topic()
     assert "`column_types`" in run(pipeline(view_of(topic, out)), exit_code=2).stderr

@@ -146,13 +146,14 @@ def test_formats_both_ways(tailrace, kafka, encoding, extra, rows, decode, expec
     ("flags", "bad", "why"),
     [
         ([], '{"value": tru}', "not valid JSON"),
+        ([], "[", "jq -c"),
         ([], json.dumps({"value": "x" * 20_000}), "max.message.bytes"),
         (["--key", "value"], "{}", 'no field "value"'),
         (["--format", "text"], '{"a": 1, "b": 2}', "one field"),
         (["--format", "bytes"], '{"value": "?"}', "base64"),
         (["--format", "arrow"], "[1]", "object"),
     ],
-    ids=["syntax", "size", "key", "text", "bytes", "arrow"],
+    ids=["syntax", "array", "size", "key", "text", "bytes", "arrow"],
 )
 def test_produce_says_what_was_sent_before_a_bad_line(tailrace, kafka, tmp_path, flags, bad, why):
     topic = kafka.create_topic(config={"max.message.bytes": "10000"})

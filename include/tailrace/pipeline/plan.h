@@ -24,7 +24,7 @@ struct Plan {
   Topology topology;
   /// The payload columns of each source and view. Null where records will decide them.
   std::map<std::string, std::shared_ptr<arrow::Schema>> columns;
-  /// The sources that were sampled, but had no records. What reads them is typed on its first
+  /// The sources whose sample had no good record. What reads them is typed on its first
   /// batch.
   std::vector<std::string> empty_sources;
 };

@@ -42,7 +42,7 @@ class Problems {
   /// In the order of their lines.
   const std::vector<Problem>& all() const { return problems_; }
 
-  /// Success, or a configuration fault with a line of text for each problem.
+  /// Success, or a configuration fault in which each problem starts a line.
   arrow::Status ToStatus() const;
 
  private:
