@@ -84,7 +84,7 @@ class TopicWriter {
   }
 
   arrow::Status Add(BatchPtr batch) {
-    ARROW_RETURN_NOT_OK(CheckMetadataTypes(*batch->schema()));
+    ARROW_RETURN_NOT_OK(CheckColumns(sink_, batch->schema()));
     std::shared_ptr<arrow::BinaryArray> keys;
     if (!sink_.key.empty()) {
       ARROW_ASSIGN_OR_RAISE(keys, EncodeKeys(batch));
