@@ -114,16 +114,25 @@ class MemoryOutputs : public Outputs {
 struct TestDriver::State {
   arrow::Status Run(const Records& records, Position& position) {
     Job job{.input = records};
-    ARROW_RETURN_NOT_OK(execution->Bind(job));
-    ARROW_RETURN_NOT_OK(execution->Decode(job));
-    if (job.wants_columns()) {
-      Job* const jobs[] = {&job};
-      ARROW_RETURN_NOT_OK(execution->Evolve(jobs, arrow::Status::OK));
-      ARROW_RETURN_NOT_OK(execution->Bind(job));
-      ARROW_RETURN_NOT_OK(execution->Decode(job));
+    const arrow::Status decoded = Decode(job);
+    if (decoded.IsCapacityError() && records.size() > 1) {
+      const int64_t half = records.size() / 2;
+      ARROW_RETURN_NOT_OK(Run(records.Slice(0, half), position));
+      return Run(records.Slice(half, records.size() - half), position);
     }
+    ARROW_RETURN_NOT_OK(decoded);
     ARROW_RETURN_NOT_OK(execution->Process(job));
     return execution->Deliver(job, position);
+  }
+
+  arrow::Status Decode(Job& job) {
+    ARROW_RETURN_NOT_OK(execution->Bind(job));
+    ARROW_RETURN_NOT_OK(execution->Decode(job));
+    if (!job.wants_columns()) return arrow::Status::OK();
+    Job* const jobs[] = {&job};
+    ARROW_RETURN_NOT_OK(execution->Evolve(jobs, arrow::Status::OK));
+    ARROW_RETURN_NOT_OK(execution->Bind(job));
+    return execution->Decode(job);
   }
 
   MemoryOutputs outputs;
