@@ -124,7 +124,7 @@ class NodeRunner {
     }
     BadRows bad(job_.input);
     if (table) {
-      for (const BatchPtr& batch : input) ARROW_RETURN_NOT_OK(Store(*table, exit, batch, batch));
+      for (const BatchPtr& batch : input) ARROW_RETURN_NOT_OK(Store(*table, exit, batch, bad));
     } else if (const auto* sink = RoleOf<TopicSink>(entry(node))) {
       ARROW_ASSIGN_OR_RAISE(TopicRecords records, EncodeForTopic(*sink, job_.input, input, bad));
       job_.topics.push_back({exit, std::move(records)});
@@ -141,19 +141,35 @@ class NodeRunner {
 
   arrow::Status StoreDecoded(const TableSink& sink, const Job::Exit& exit) {
     const Decoded& decoded = exit.feed->decoded;
-    BatchPtr rows = decoded.rows;
-    if (sink.metadata && rows->num_rows() > 0) {
-      ARROW_ASSIGN_OR_RAISE(rows, WithMetadata(*rows, job_.input, decoded.record_of_row));
+    if (decoded.rows->num_rows() == 0) return arrow::Status::OK();
+    if (!sink.metadata) {
+      if (const auto rows = RowsForTable(sink, decoded.rows); rows.ok()) {
+        job_.tables.push_back({exit, *rows, nullptr});
+        return arrow::Status::OK();
+      }
     }
-    return Store(sink, exit, rows, nullptr);
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr batch,
+                          WithMetadata(*decoded.rows, job_.input, decoded.record_of_row));
+    BadRows bad(job_.input);
+    ARROW_RETURN_NOT_OK(Store(sink, exit, batch, bad));
+    AddRejects(topology_, exit, bad, job_);
+    return arrow::Status::OK();
   }
 
+  /// Halves a batch to find the rows whose nested values have no JSON form.
   arrow::Status Store(const TableSink& sink, const Job::Exit& exit, const BatchPtr& batch,
-                      const BatchPtr& traced) {
-    if (batch->num_rows() == 0) return arrow::Status::OK();
-    ARROW_ASSIGN_OR_RAISE(BatchPtr rows, RowsForTable(sink, batch));
-    job_.tables.push_back({exit, std::move(rows), traced});
-    return arrow::Status::OK();
+                      BadRows& bad) {
+    const int64_t count = batch->num_rows();
+    if (count == 0) return arrow::Status::OK();
+    const auto rows = RowsForTable(sink, batch);
+    if (rows.ok()) job_.tables.push_back({exit, *rows, batch});
+    if (!rows.status().IsInvalid()) return rows.status();
+    if (count == 1) {
+      bad.AddRow(*batch, 0, Reason::kUnencodable, rows.status().message());
+      return arrow::Status::OK();
+    }
+    ARROW_RETURN_NOT_OK(Store(sink, exit, batch->Slice(0, count / 2), bad));
+    return Store(sink, exit, batch->Slice(count / 2), bad);
   }
 
   const Topology& topology_;
