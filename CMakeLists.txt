@@ -36,8 +36,8 @@ target_include_directories(tailrace
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_link_libraries(tailrace
-  PUBLIC Arrow::arrow_shared ArrowCompute::arrow_compute_shared
-  PRIVATE Parquet::parquet_shared fmt::fmt nlohmann_json::nlohmann_json simdjson::simdjson
+  PUBLIC Arrow::arrow_shared ArrowCompute::arrow_compute_shared nlohmann_json::nlohmann_json
+  PRIVATE Parquet::parquet_shared fmt::fmt simdjson::simdjson
           spdlog::spdlog SQLiteCpp tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${DUCKDB_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
 
@@ -48,6 +48,8 @@ target_compile_definitions(tailrace_cli PRIVATE TAILRACE_VERSION="${PROJECT_VERS
 # librdkafka allocates each record on one thread and frees it on another, which glibc does slowly.
 target_link_libraries(tailrace_cli
   PRIVATE ${JEMALLOC_LIBRARY} tailrace CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
+include(cmake/Install.cmake)
 
 option(TAILRACE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(TAILRACE_BUILD_TESTS)

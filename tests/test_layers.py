@@ -20,8 +20,8 @@ ROWS = [
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)
-# A user of the library needs only the standard library and Arrow to compile against it.
-OPEN_TO_USERS = re.compile(r"[a-z_]+|(arrow|tailrace)/.*")
+# A user of the library compiles against only the standard library, Arrow and nlohmann_json.
+OPEN_TO_USERS = re.compile(r"[a-z_]+|(arrow|nlohmann|tailrace)/.*")
 
 
 def faults(path, text):
