@@ -72,7 +72,7 @@ arrow::Status Client::Failed(std::string_view action, rd_kafka_resp_err_t code,
                              const char* detail) const {
   if (detail == nullptr || *detail == '\0') detail = rd_kafka_err2str(code);
   if (!IsOutage(code)) return arrow::Status::IOError("Kafka refused to ", action, ": ", detail);
-  if (code > RD_KAFKA_RESP_ERR__END) {  // The broker answered.
+  if (code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__NOENT) {  // The broker answered.
     return Retryable(fmt::format("Kafka cannot {} yet: {}", action, detail));
   }
   const std::scoped_lock lock(mutex_);
@@ -92,7 +92,7 @@ bool IsOutage(rd_kafka_resp_err_t code) {
     case RD_KAFKA_RESP_ERR__AUTHENTICATION:
     case RD_KAFKA_RESP_ERR__DESTROY_BROKER:
     case RD_KAFKA_RESP_ERR__MSG_TIMED_OUT:
-    case RD_KAFKA_RESP_ERR__NOENT:  // A topic so new that its partitions have no leaders.
+    case RD_KAFKA_RESP_ERR__NOENT:  // No partition has a leader.
     case RD_KAFKA_RESP_ERR__RESOLVE:
     case RD_KAFKA_RESP_ERR__SSL:
     case RD_KAFKA_RESP_ERR__TIMED_OUT:

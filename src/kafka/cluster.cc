@@ -34,13 +34,11 @@ class RealCluster : public Cluster {
   explicit RealCluster(std::unique_ptr<Client> client) : client_(std::move(client)) {}
 
   arrow::Result<std::vector<std::string>> ListTopics() override {
-    const rd_kafka_metadata_t* raw = nullptr;
-    const auto code = rd_kafka_metadata(handle(), /*all_topics=*/1, nullptr, &raw, kTimeoutMs);
-    if (code != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed("list the topics", code);
-    const Owned<const rd_kafka_metadata_t, rd_kafka_metadata_destroy> metadata(raw);
+    ARROW_ASSIGN_OR_RAISE(const Metadata metadata, ReadMetadata(/*all_topics=*/true));
     std::vector<std::string> names;
-    for (const auto& topic : std::span(raw->topics, raw->topic_cnt))
+    for (const auto& topic : std::span(metadata->topics, metadata->topic_cnt)) {
       names.emplace_back(topic.topic);
+    }
     return names;
   }
 
@@ -53,7 +51,11 @@ class RealCluster : public Cluster {
     for (const std::string& topic : topics) names.push_back(topic.c_str());
     const Owned<rd_kafka_TopicCollection_t, rd_kafka_TopicCollection_destroy> collection(
         rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
+    // Any broker knows. librdkafka would wait for the controller, and the demo's broker is none.
+    ARROW_ASSIGN_OR_RAISE(const Metadata cluster, ReadMetadata(/*all_topics=*/false));
+    const int32_t broker = cluster->orig_broker_id >= 0 || cluster->broker_cnt == 0 ? cluster->orig_broker_id : cluster->brokers[0].id;
     ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up the topics", [&](auto* how, auto* to) {
+                            rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
                             rd_kafka_DescribeTopics(handle(), collection.get(), how, to);
                           }));
     for (const auto* topic : ArrayOf(rd_kafka_DescribeTopics_result_topics, event.get())) {
@@ -193,7 +195,16 @@ class RealCluster : public Cluster {
   }
 
  private:
+  using Metadata = Owned<const rd_kafka_metadata_t, rd_kafka_metadata_destroy>;
+
   rd_kafka_t* handle() const { return client_->handle(); }
+
+  arrow::Result<Metadata> ReadMetadata(bool all_topics) {
+    const rd_kafka_metadata_t* raw = nullptr;
+    const auto code = rd_kafka_metadata(handle(), all_topics ? 1 : 0, nullptr, &raw, kTimeoutMs);
+    if (code != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed("look up the topics", code);
+    return Metadata(raw);
+  }
 
   arrow::Result<Event> Call(
       std::string_view action,
