@@ -402,10 +402,14 @@ class ArrowDecoder final : public Decoder {
                                  const Records& records) const {
     if (mapping.problem) return mapping.problem;
     if (options_.infer && !mapping.unknown_fields.empty()) {
-      const std::string name = Quoted(mapping.stream->field(mapping.unknown_fields[0])->name());
+      const arrow::Field& field = *mapping.fields[mapping.unknown_fields[0]];
+      const std::string name = Quoted(PayloadName(field.name()));
       if (!IsOverfull(mapping)) {
-        return Problem{Reason::kUnknownField,
-                       fmt::format("field {} has no column, and none can be added now", name)};
+        return Problem{
+            Reason::kUnknownField,
+            fmt::format("field {} has no column, and its table could not add one of type {}. "
+                        "Cast it in a view, or declare the columns to keep",
+                        name, Printable(SqlTypeName(*field.type())))};
       }
       return Problem{Reason::kTooManyColumns,
                      fmt::format("field {} and those after it would make more than {} columns. "
