@@ -7,8 +7,12 @@ add_library(Tailrace::tailrace ALIAS tailrace)
 # Installed files find our library beside them, and its dependencies where they were linked.
 file(RELATIVE_PATH library_from_binary
   ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(tailrace_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${library_from_binary}")
-set_target_properties(tailrace tailrace_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+cmake_path(GET DUCKDB_LIBRARY PARENT_PATH dependencies)
+set_target_properties(tailrace PROPERTIES INSTALL_RPATH "${dependencies}")
+set_target_properties(tailrace_cli
+  PROPERTIES INSTALL_RPATH "$ORIGIN/${library_from_binary};${dependencies}")
+# conda's linker would look for them under its sysroot.
+target_link_options(tailrace INTERFACE "LINKER:-rpath-link=${dependencies}")
 
 install(TARGETS tailrace EXPORT TailraceTargets)
 install(TARGETS tailrace_cli)
