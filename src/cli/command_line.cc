@@ -263,7 +263,13 @@ class CommandLine {
         {"tailrace offsets shop.toml", "tailrace offsets shop.toml --reset 2026-01-31T09:00:00Z"},
         [this] { return ShowOffsets(file_, reset_, json_); });
     offsets.File(file_);
-    offsets.Place("--reset", reset_, "Move a stopped pipeline");
+    offsets.Parsed("--reset", "WHERE",
+                   "Move a stopped pipeline: earliest, latest, a time, group:NAME, or available "
+                   "(only past records that are gone)",
+                   [this](const std::string& text) {
+                     reset_ = Start{Start::Kind::kAvailable};
+                     return Lower(text) == "available" ? arrow::Status::OK() : Parse(text, *reset_);
+                   });
   }
 
   void AddTail() {

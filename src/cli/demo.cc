@@ -83,8 +83,7 @@ arrow::Status Pump(const Feed& feed, const ClientOptions& kafka, PipelineJob& jo
 arrow::Result<Lake::Sample> HeadOfTable(const LakeOptions& options, int64_t rows) {
   ARROW_ASSIGN_OR_RAISE(const auto lake, Lake::OpenIfExists(options));
   if (!lake) return Lake::Sample();
-  const auto head = lake->Head(kTopic, rows);
-  return head.status().IsKeyError() ? Lake::Sample() : head;
+  return lake->Head(kTopic, rows);
 }
 
 arrow::Result<std::string> TableText(const Lake::Sample& head, int64_t rows_before) {

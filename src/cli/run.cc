@@ -83,7 +83,12 @@ arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, 
   }
   if (!arguments.name.empty()) draft.spec.name = arguments.name;
   CheckSpec(draft.spec, draft.problems);
-  if (!arguments.print_config) return RunJob(std::move(draft), job, json);
+  if (!arguments.print_config) {
+    const arrow::Status status = RunJob(std::move(draft), job, json);
+    if (!status.message().contains("offsets FILE")) return status;
+    return status.WithMessage(status.message(),
+                              "\nTo make FILE, repeat this command with `--print-config > FILE`");
+  }
 
   if (json) return ConfigFault("--print-config prints TOML. Remove --json");
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());

@@ -421,6 +421,23 @@ def test_offsets_shows_lag_and_moves_every_stage(tailrace, kafka, lake, pipeline
     )
 
 
+def test_ingest_says_how_to_pass_a_gap_and_that_works(tailrace, kafka, lake, tmp_path):
+    topic = kafka.create_topic(partitions=2)
+    ingest = ["ingest", topic, *kafka.args, *lake.args, "--until-end"]
+    kafka.produce(topic, ids(1), partition=1)
+    tailrace.run(*ingest)
+    kafka.produce(topic, ids(3, 1), partition=0)
+    kafka.delete_records(topic, before=2)
+
+    advice = tailrace.run(*ingest, exit_code=1).stderr
+    assert "offsets FILE --reset available" in advice
+    assert "--print-config > FILE" in advice
+    (tmp_path / "FILE").write_text(tailrace.run(*ingest, "--print-config").stdout)
+    tailrace.run("offsets", "FILE", "--reset", "available")
+    tailrace.run(*ingest)
+    assert lake.query(f"FROM {topic} ORDER BY id") == [(0,), (3,)]
+
+
 def test_preview_shows_each_sink_and_writes_nothing(tailrace, kafka, lake, pipeline):
     topic = filled_topic(kafka, [Record({"id": 1}, key="k"), b"{", *ids(50, 2)])
     out = kafka.unique_name()
