@@ -138,9 +138,9 @@ arrow::Result<PreparedHandle> Connection::Prepare(const std::string& sql, UserTe
 
 arrow::Status ErrorOf(ResultHandle& result) {
   const char* text = c::duckdb_result_error(&result.result);
-  Error error = ParseError(text ? text : "DuckDB gave no result");
+  const Error error = ParseError(text ? text : "DuckDB gave no result");
   return {error.out_of_memory ? arrow::StatusCode::OutOfMemory : arrow::StatusCode::Invalid,
-          std::move(error.message)};
+          error.message};
 }
 
 arrow::Status Check(c::ErrorData* error) {
