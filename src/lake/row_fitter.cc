@@ -93,7 +93,7 @@ arrow::Result<RowFitter> RowFitter::Make(std::shared_ptr<arrow::Schema> schema,
     if (target.source >= 0) {
       const TypePtr& from = schema->field(target.source)->type();
       target.converts = !from->Equals(target.type) || CanOverflow(*from);
-      ARROW_ASSIGN_OR_RAISE(const ArrayPtr none, arrow::MakeEmptyArray(from));
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr none, arrow::MakeArrayOfNull(from, 0));
       if (target.converts && !Conform(none, target.type).ok()) {
         return ConfigFault(
             fmt::format("column {} is {}, which cannot hold {}. Cast it, or write to a new table",

@@ -1,10 +1,12 @@
 """Fixtures over `testbed`. Tests import `Record` and the like from there."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 
 import pytest
+from lake_support import Feed
 
 from testbed import waiting
 from testbed.broker import Broker
@@ -55,6 +57,12 @@ def program(tmp_path, tmp_path_factory):
 @pytest.fixture
 def tailrace(program):
     return program(BUILD / "tailrace")
+
+
+@pytest.fixture
+def feed(kafka, lake, tailrace, tmp_path):
+    """Makes a `Feed`: a pipeline from a new topic to a table of `lake`."""
+    return functools.partial(Feed, kafka, lake, tailrace, tmp_path)
 
 
 @pytest.fixture(scope="session")

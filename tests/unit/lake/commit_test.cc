@@ -188,6 +188,26 @@ TEST_F(LakeCommits, BoundMemoryAndOpenFilesOverManyTables) {
   EXPECT_EQ(Sql("SELECT count(*), sum(record_count) FROM ducklake_data_file"), "150,153600");
 }
 
+TEST_F(LakeCommits, ReadLittleOfALargeCatalog) {
+  Append(Ids("[[1]]"));
+  Sql("CREATE TEMP TABLE n AS WITH RECURSIVE n(id) AS (SELECT 1000 UNION ALL SELECT id + 1 FROM n "
+      "LIMIT 100000) SELECT id FROM n");
+  for (const char* table : {"table", "column", "table_stats", "table_column_stats", "data_file",
+                            "file_column_stats", "partition_info", "schema_versions"}) {
+    Sql(fmt::format("INSERT INTO ducklake_{} (table_id) SELECT id FROM n", table));
+  }
+  Sql("INSERT INTO ducklake_snapshot SELECT id, '2026-01-01 00:00:00+00', 1, 2, 999999 FROM n");
+  const auto bytes_read = [] {
+    std::string label;
+    int64_t bytes = 0;
+    std::ifstream("/proc/self/io") >> label >> bytes;
+    return bytes;
+  };
+  const int64_t before = bytes_read();
+  Append(Ids("[[2]]"));
+  EXPECT_THAT(bytes_read() - before, testing::AllOf(testing::Gt(0), testing::Lt(400'000)));
+}
+
 TEST_F(LakeOpening, FindsTheSameLakeWhereverItsCatalogMoves) {
   Append(Ids("[[1]]"));
   Sql("VACUUM INTO '" + folder_ + "/moved.sqlite'");
