@@ -24,6 +24,9 @@ dependencies:
   - librdkafka=2.14
   - simdjson=4.6
   - nlohmann_json=3.12
+  - libprotobuf=7.35
+  - cpr=1.14
+  - cpp-httplib=0.43
   - libduckdb=1.5
   - sqlitecpp=3.3
   - libuuid
