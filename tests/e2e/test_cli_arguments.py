@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import socket
 
 import pytest
@@ -178,18 +177,8 @@ def test_the_verbs_that_end_do_not_wait_for_a_broker(tailrace, tmp_path, lake, n
     assert "Nothing was sent" in started[-1].stderr
 
 
-def test_a_signal_ends_a_wait_and_a_second_ends_it_at_once(
-    tailrace, tmp_path, lake, no_broker, wait_until
-):
-    ingest = ["ingest", "t", "-b", no_broker, *lake.args, "--summary"]
-    patient = tailrace.start(*ingest, "patient.json")
-    hasty = tailrace.start(*ingest, "hasty.json")
-    for process in (patient, hasty):
-        process.wait_for_output(no_broker)
-    patient.signal(signal.SIGTERM)  # With the one below, this is what `timeout` sends.
-    patient.signal(signal.SIGINT)
-    wait_until(lambda: hasty.signal(signal.SIGINT) or hasty.returncode is not None)
-    assert hasty.returncode == 130
-    patient.wait()
-    for name in ("patient.json", "hasty.json"):
-        assert json.loads((tmp_path / name).read_text())["records_in"] == 0
+def test_a_signal_ends_a_wait_for_a_broker(tailrace, tmp_path, lake, no_broker):
+    waiting = tailrace.start("ingest", "t", "-b", no_broker, *lake.args, "--summary", "s.json")
+    waiting.wait_for_output(no_broker)
+    waiting.stop()
+    assert json.loads((tmp_path / "s.json").read_text())["records_in"] == 0

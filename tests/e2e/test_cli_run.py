@@ -1,10 +1,12 @@
 """`ingest`, `run`, `offsets` and `preview`, and each key of the pipeline file, on real Kafka."""
 
+import contextlib
 import gzip
 import json
 import os
 import pty
 import signal
+import sqlite3
 import subprocess
 
 import pyarrow as pa
@@ -351,6 +353,26 @@ def test_a_terminal_shows_progress_and_ctrl_c_commits(tailrace, kafka, lake, pip
             os.close(screen)
             os.close(terminal)
     assert lake.query("SELECT count(*) FROM t") == [(1235,)]
+
+
+def test_signals_while_a_commit_is_stuck(tailrace, kafka, lake, pipeline, tmp_path, run, wait_until):
+    topic = filled_topic(kafka, ids(1))
+    files = [pipeline(table_from(topic, name=name), lake, 'commit_every = "50ms"') for name in "ab"]
+    patient, hasty = (tailrace.start("run", file, "--summary", file.name) for file in files)
+    wait_until(lambda: all(kafka.group_offsets(file.name, topic) == {0: 1} for file in files))
+    with contextlib.closing(sqlite3.connect(lake.catalog_path)) as catalog:
+        catalog.execute("BEGIN EXCLUSIVE")
+        kafka.produce(topic, ids(1, 1))
+        for process in (patient, hasty):
+            process.wait_for_output("waiting")
+        patient.signal(signal.SIGTERM)  # Two at once, as `timeout` sends them.
+        patient.signal(signal.SIGINT)
+        wait_until(lambda: hasty.signal(signal.SIGINT) or hasty.returncode is not None)
+        assert hasty.returncode == 130
+        assert "read again" in patient.wait().stderr
+    for file in files:
+        assert json.loads((tmp_path / file.name).read_text())["records_in"] == 1
+    assert counts(run(files[0])) == (1, 1, 0)
 
 
 def view_of(topic, out, source=""):
