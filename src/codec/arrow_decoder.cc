@@ -62,7 +62,7 @@ bool HasDefault(const arrow::Field& field) { return !TagOf(field, kHasDefaultTag
 
 arrow::Result<ArrayPtr> Join(const arrow::ArrayVector& parts,
                              const std::shared_ptr<arrow::DataType>& type) {
-  if (parts.empty()) return arrow::MakeEmptyArray(type);
+  if (parts.empty()) return arrow::MakeArrayOfNull(type, 0);
   return parts.size() == 1 ? parts[0] : arrow::Concatenate(parts);
 }
 

@@ -11,6 +11,7 @@
 #include <arrow/compute/api_vector.h>
 #include <arrow/compute/cast.h>
 #include <arrow/extension/json.h>
+#include <arrow/record_batch.h>
 #include <arrow/type_traits.h>
 #include <arrow/util/bitmap_ops.h>
 
@@ -31,6 +32,12 @@ using TypePtr = std::shared_ptr<arrow::DataType>;
 
 bool IsList(Type::type id) { return arrow::is_list(id) || arrow::is_list_view(id); }
 bool IsText(Type::type id) { return arrow::is_string(id) || id == Type::STRING_VIEW; }
+
+/// A boolean in a byte, as DuckDB can export one.
+bool IsBool8(const arrow::DataType& type) {
+  return type.id() == Type::EXTENSION &&
+         static_cast<const arrow::ExtensionType&>(type).extension_name() == "arrow.bool8";
+}
 
 arrow::Status Unfit() { return arrow::Status::Invalid("the values do not fit"); }
 
@@ -270,6 +277,7 @@ TypePtr PlainType(const TypePtr& type) {
   if (IsText(id)) return arrow::utf8();
   if (arrow::is_binary(id) || id == Type::BINARY_VIEW) return arrow::binary();
   if (IsJson(*type)) return arrow::extension::json();
+  if (IsBool8(*type)) return arrow::boolean();
   if (id == Type::EXTENSION && !IsUuid(*type)) {
     return PlainType(static_cast<const arrow::ExtensionType&>(*type).storage_type());
   }
@@ -307,7 +315,11 @@ arrow::Result<ArrayPtr> Conform(const ArrayPtr& values, const TypePtr& type) {
   const Type::type from = values->type_id();
   if (from == Type::NA) return arrow::MakeArrayOfNull(type, values->length());
   if (from == Type::EXTENSION) {
-    return Conform(static_cast<const arrow::ExtensionArray&>(*values).storage(), type);
+    ArrayPtr stored = static_cast<const arrow::ExtensionArray&>(*values).storage();
+    if (IsBool8(*values->type())) {
+      ARROW_ASSIGN_OR_RAISE(stored, arrow::compute::Cast(*stored, arrow::boolean()));
+    }
+    return Conform(stored, type);
   }
   if (from == Type::DICTIONARY || from == Type::RUN_END_ENCODED) {
     ARROW_ASSIGN_OR_RAISE(const auto plain, WriteOutShared(*values));
@@ -334,6 +346,15 @@ arrow::Result<ArrayPtr> Conform(const ArrayPtr& values, const TypePtr& type) {
     default:
       return ConformScalars(values, type);
   }
+}
+
+arrow::Result<std::shared_ptr<arrow::RecordBatch>> EmptyBatch(
+    const std::shared_ptr<arrow::Schema>& schema) {
+  arrow::ArrayVector columns;
+  for (const FieldPtr& field : schema->fields()) {
+    ARROW_ASSIGN_OR_RAISE(columns.emplace_back(), arrow::MakeArrayOfNull(field->type(), 0));
+  }
+  return arrow::RecordBatch::Make(schema, 0, std::move(columns));
 }
 
 }  // namespace tailrace

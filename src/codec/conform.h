@@ -21,4 +21,8 @@ std::shared_ptr<arrow::Field> Widen(const std::shared_ptr<arrow::Field>& have,
 arrow::Result<std::shared_ptr<arrow::Array>> Conform(const std::shared_ptr<arrow::Array>& values,
                                                      const std::shared_ptr<arrow::DataType>& type);
 
+/// A batch of no rows. Arrow's `MakeEmpty` fails on a nested JSON or UUID.
+arrow::Result<std::shared_ptr<arrow::RecordBatch>> EmptyBatch(
+    const std::shared_ptr<arrow::Schema>& schema);
+
 }  // namespace tailrace

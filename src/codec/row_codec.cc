@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/conform.h"
 #include "codec/encode_rows.h"
 #include "codec/merge_faults.h"
 #include "tailrace/base/status.h"
@@ -196,7 +197,7 @@ arrow::Result<Decoded> BridgeRows(
     return arrow::Status::OK();
   };
   ARROW_RETURN_NOT_OK(Bisect(0, count, Reason::kMismatch, decoded.faults, convert));
-  ARROW_ASSIGN_OR_RAISE(decoded.rows, parts.empty()       ? arrow::RecordBatch::MakeEmpty(schema)
+  ARROW_ASSIGN_OR_RAISE(decoded.rows, parts.empty()       ? EmptyBatch(schema)
                                       : parts.size() == 1 ? parts[0]
                                                           : arrow::ConcatenateRecordBatches(parts));
   return decoded;

@@ -4,6 +4,7 @@
 #include <arrow/array/array_dict.h>
 #include <arrow/array/array_run_end.h>
 #include <arrow/array/util.h>
+#include <arrow/extension/bool8.h>
 #include <arrow/io/file.h>
 #include <arrow/io/memory.h>
 #include <arrow/ipc/reader.h>
@@ -61,8 +62,8 @@ TEST(ArrowDecoder, ReadsEveryBatchOfEveryRecordAndPassesOverTombstones) {
 }
 
 TEST(ArrowDecoder, KeepsItsColumnsForNoRecords) {
-  const Decoded decoded = DecodeArrow({}, {.columns = Columns({"n int"})});
-  EXPECT_THAT(Declarations(*decoded.rows->schema()), ElementsAre("n integer"));
+  const Decoded decoded = DecodeArrow({}, {.columns = Columns({"n int", "ids uuid[]"})});
+  EXPECT_THAT(Declarations(*decoded.rows->schema()), ElementsAre("n integer", "ids uuid[]"));
   EXPECT_EQ(decoded.rows->num_rows(), 0);
 }
 
@@ -73,6 +74,13 @@ TEST(ArrowDecoder, WritesOutDictionariesThatGrowOrAreReplaced) {
                    StreamOf({Coded("[0]", R"(["d"])")})});
   EXPECT_TRUE(
       decoded.rows->Equals(*BatchOf(ArrayOf(arrow::utf8(), R"(["a", "b", null, "c", "d"])"))));
+}
+
+TEST(ArrowDecoder, ReadsBooleansThatAreStoredAsBytes) {
+  const auto flags = arrow::ExtensionType::WrapArray(arrow::extension::bool8(),
+                                                     ArrayOf(arrow::int8(), "[0, 2, null]"));
+  EXPECT_THAT(RowsOf(DecodeArrow({StreamOf({BatchOf(flags)})}).rows),
+              ElementsAre(R"({"v":false})", R"({"v":true})", R"({"v":null})"));
 }
 
 TEST(ArrowDecoder, NeverLendsOneRecordsDictionaryToAnother) {
