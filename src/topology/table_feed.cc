@@ -9,6 +9,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/conform.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/json_encoder.h"
@@ -97,7 +98,7 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
 
 arrow::Status PrepareTable(const TableSink& sink, Sink& table, const SchemaPtr& schema,
                            Waiter& waiter) {
-  ARROW_ASSIGN_OR_RAISE(auto rows, arrow::RecordBatch::MakeEmpty(schema));
+  ARROW_ASSIGN_OR_RAISE(auto rows, EmptyBatch(schema));
   ARROW_ASSIGN_OR_RAISE(rows, RowsForTable(sink, rows));
   return waiter.Retry([&] { return table.Write(rows).status(); });
 }

@@ -3,12 +3,11 @@
 #include <deque>
 #include <utility>
 
-#include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
 #include <arrow/table.h>
 
 #include "base/text.h"
-#include "record/types.h"
+#include "codec/conform.h"
 #include "tailrace/base/status.h"
 #include "topology/execution.h"
 
@@ -47,17 +46,19 @@ class MemoryTable : public Sink {
   }
 
   arrow::Result<std::shared_ptr<arrow::Table>> Read() const {
-    EnsureKernels();
-    std::vector<std::shared_ptr<arrow::Table>> parts;
-    ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), arrow::Table::MakeEmpty(schema_));
+    arrow::RecordBatchVector parts;
+    ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), EmptyBatch(schema_));
     for (const auto& batch : batches_) {
-      ARROW_ASSIGN_OR_RAISE(const auto part, arrow::Table::FromRecordBatches({batch}));
-      // Growth only widens, so no value changes.
-      ARROW_ASSIGN_OR_RAISE(
-          parts.emplace_back(),
-          arrow::PromoteTableToSchema(part, schema_, arrow::compute::CastOptions::Unsafe()));
+      arrow::ArrayVector columns;
+      for (const auto& field : schema_->fields()) {
+        auto& column = columns.emplace_back(batch->GetColumnByName(field->name()));
+        if (!column) column = std::make_shared<arrow::NullArray>(batch->num_rows());
+        if (column->type()->Equals(field->type())) continue;
+        ARROW_ASSIGN_OR_RAISE(column, Conform(column, field->type()));
+      }
+      parts.push_back(arrow::RecordBatch::Make(schema_, batch->num_rows(), std::move(columns)));
     }
-    return arrow::ConcatenateTables(parts);
+    return arrow::Table::FromRecordBatches(parts);
   }
 
  private:

@@ -279,6 +279,19 @@ TEST(Execution, ATableGrowsWithItsSourceAndPassesOverTombstones) {
               ElementsAre(R"({"n":1.0,"later":null})", R"({"n":2.5,"later":true})"));
 }
 
+TEST(Execution, ATableTakesJsonInsideAListAndStructsThatGrow) {
+  const auto declared = Drive(Chain(nullptr, JsonSource({"in"}, {"a json[]"}), TableSink{"t"}));
+  Ok(declared->Pipe({"in"}, {{.value = R"({"a":[{"b":1}]})"}}));
+  EXPECT_THAT(TableRows(*declared, "t"), ElementsAre(R"({"a":[{"b":1}]})"));
+
+  const Source nested{{"in"}, "", Ok(MakeJsonDecoder({.infer = true, .infer_nested = true}))};
+  const auto growing = Drive(Chain(nullptr, nested, TableSink{"t"}));
+  Ok(growing->Pipe({"in"}, {{.value = R"({"s":{"a":1}})"}}));
+  Ok(growing->Pipe({"in"}, {{.value = R"({"s":{"b":2}})"}}));
+  EXPECT_THAT(TableRows(*growing, "t"),
+              ElementsAre(R"({"s":{"a":1,"b":null}})", R"({"s":{"a":null,"b":2}})"));
+}
+
 TEST(Execution, GivesEachTopicItsOwnTableAndColumns) {
   Source source = InferredSource({});
   source.topic_pattern = "shop\\.(.*)";
