@@ -33,7 +33,9 @@ struct EncodedChunk {
   bool exact_bounds = true;
 };
 
-/// Chooses the encoding and whether to compress from the values themselves. Parquet may throw.
+/// Chooses the encoding and whether to compress from the values themselves, which Arrow's column
+/// writers cannot, and passes over nulls a word at a time. That takes far less CPU than they do,
+/// most of all on sparse columns. Parquet may throw.
 arrow::Result<EncodedChunk> EncodeChunk(
     const LeafPath& path, std::span<const std::shared_ptr<arrow::RecordBatch>> batches,
     const FileOptions& options);

@@ -10,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/arrow_stream.h"
 #include "codec/conform.h"
 #include "duck/evaluate.h"
 #include "lake/stored_type.h"
@@ -45,12 +46,26 @@ bool Overflows(const std::shared_ptr<arrow::ArrayData>& values) {
   });
 }
 
+/// Whether `values` keep their type's rules, which a user's operator may break. One byte of text
+/// that is not UTF-8 would make DuckDB refuse the whole file.
+bool IsSound(const arrow::ArrayData& values) {
+  if (IsJson(*values.type)) {
+    arrow::ArrayData text = values;
+    text.type = arrow::utf8();
+    return IsSound(text);
+  }
+  const arrow::Type::type id = values.type->id();
+  const bool has_rules = id == arrow::Type::STRING || id == arrow::Type::DECIMAL128 ||
+                         id == arrow::Type::TIME64 || !values.child_data.empty();
+  return !has_rules || ValidateValues(values).ok();
+}
+
 /// Adds `values` in `type` to `parts`, with a null for each that does not fit, and calls `unfit`
 /// with its row. Arrow fails on a whole array, so one that fails is halved.
 arrow::Status Convert(const ArrayPtr& values, const TypePtr& type, int64_t first_row,
                       arrow::ArrayVector& parts, const std::function<void(int64_t)>& unfit) {
   const auto converted = Conform(values, type);
-  if (converted.ok() && !Overflows((*converted)->data())) {
+  if (converted.ok() && IsSound(*(*converted)->data()) && !Overflows((*converted)->data())) {
     parts.push_back(*converted);
     return arrow::Status::OK();
   }
@@ -162,13 +177,15 @@ arrow::Result<BatchPtr> RowFitter::Fit(const arrow::RecordBatch& rows, Faults& f
   arrow::ArrayDataVector columns;
   for (Target& target : targets_) {
     const bool has_absences = target.absences >= 0;
-    if (target.source >= 0 && !target.converts && !has_absences && target.column.nullable) {
+    const bool converts =
+        target.source >= 0 && (target.converts || !IsSound(*rows.column_data(target.source)));
+    if (target.source >= 0 && !converts && !has_absences && target.column.nullable) {
       columns.push_back(rows.column_data(target.source));
       continue;
     }
     ARROW_ASSIGN_OR_RAISE(ArrayPtr values, target.source < 0 ? Defaults(target, rows.num_rows())
                                                              : rows.column(target.source));
-    if (target.converts) {
+    if (converts) {
       arrow::ArrayVector parts;
       ARROW_RETURN_NOT_OK(Convert(values, target.type, 0, parts, [&](int64_t row) {
         bad.try_emplace(row, Reason::kMismatch, &target.mismatch);

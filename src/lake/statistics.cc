@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
 #include <cmath>
 
 #include <arrow/type.h>
@@ -11,6 +10,7 @@
 #include <fmt/format.h>
 
 #include "base/time_text.h"
+#include "codec/scalar_text.h"
 #include "record/types.h"
 
 namespace tailrace::lake {
@@ -62,21 +62,20 @@ int Scale(const arrow::DataType& type) {
              : 0;
 }
 
+std::string Written(const auto& write) {
+  char text[kScalarTextBytes];
+  return {text, write(text)};
+}
+
 std::optional<std::string> FormatDate(Int128 days) {
   if (days < kFirstDay || days > kLastDay) return std::nullopt;
-  const std::chrono::year_month_day date{
-      std::chrono::sys_days(std::chrono::days(static_cast<int64_t>(days)))};
-  return fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
-                     static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+  return Written([&](char* out) { return WriteDate(static_cast<int64_t>(days), out); });
 }
 
 std::string FormatTimeOfDay(int64_t nanos) {
-  const int64_t seconds = nanos / kNanosPerSecond;
-  std::string text = fmt::format("{:02}:{:02}:{:02}.{:09}", seconds / 3600, seconds / 60 % 60,
-                                 seconds % 60, nanos % kNanosPerSecond);
-  text.resize(text.find_last_not_of('0') + 1);
-  if (text.back() == '.') text.pop_back();
-  return text;
+  return Written([&](char* out) {
+    return WriteTimeOfDay(nanos / kNanosPerSecond, nanos % kNanosPerSecond, out);
+  });
 }
 
 std::optional<std::string> FormatTimestamp(Int128 ticks, const arrow::DataType& type) {
@@ -91,17 +90,16 @@ std::optional<std::string> FormatTimestamp(Int128 ticks, const arrow::DataType& 
 }
 
 std::string FormatDecimal(Int128 value, int scale) {
-  std::string digits = fmt::format("{:0{}}", value < 0 ? -value : value, scale + 1);
-  if (scale > 0) digits.insert(digits.size() - scale, ".");
-  return value < 0 ? "-" + digits : digits;
+  return Written([&](char* out) {
+    return WriteDecimal(reinterpret_cast<const uint8_t*>(&value), sizeof(value), scale, out);
+  });
 }
 
 std::optional<std::string> FormatBytes(const std::string& bytes, const arrow::DataType& type) {
   if (type.id() == arrow::Type::BINARY) return arrow::HexEncode(std::string_view(bytes));
   if (!IsUuid(type)) return bytes.contains('\0') ? std::nullopt : std::optional(bytes);
-  std::string text = arrow::internal::AsciiToLower(arrow::HexEncode(std::string_view(bytes)));
-  for (const size_t place : {8, 13, 18, 23}) text.insert(place, "-");
-  return text;
+  return Written(
+      [&](char* out) { return WriteUuid(reinterpret_cast<const uint8_t*>(bytes.data()), out); });
 }
 
 std::optional<Bound> ParseHex(std::string_view text) {

@@ -9,6 +9,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 namespace tailrace::lake {
 namespace {
 
@@ -32,7 +34,12 @@ arrow::Status Storage::CreateFolder(const std::string& path) const {
   ARROW_ASSIGN_OR_RAISE(const auto found, files_->GetFileInfo(path));
   if (found.IsDirectory()) return arrow::Status::OK();
   ARROW_RETURN_NOT_OK(CreateFolder(Parent(path)));
-  ARROW_RETURN_NOT_OK(files_->CreateDir(path));
+  if (const arrow::Status made = files_->CreateDir(path); !made.ok()) {
+    return arrow::Status::IOError(
+        "cannot make the folder \"", Printable(path),
+        "\": ", std::generic_category().message(arrow::internal::ErrnoFromStatus(made)),
+        ". Check the path, that you may write there, and that the disk has room");
+  }
   return Sync(Parent(path));
 }
 

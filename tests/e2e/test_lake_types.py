@@ -23,7 +23,8 @@ LEAVES = {
     "DECIMAL(9,2)": "n % 1000000000 * 0.01",
     "DECIMAL(18,0)": "n % 1000000000000000000",
     "DECIMAL(38,10)": "n::DECIMAL(38,10) + 0.0000000001",
-    "VARCHAR": "repeat('é', n % 200) || n",
+    # DuckDB's own inserts spoil a table's bounds if it has to cut text within a character.
+    "VARCHAR": "repeat('é', n % 9) || n || repeat('x', n % 400)",
     "BLOB": "unhex(hex(n))",
     "JSON": "to_json({k: n})",
     "UUID": "md5(n::VARCHAR)",
@@ -113,6 +114,12 @@ def test_every_type_and_nesting_reads_back(feed, lake, seed):
         assert differences() == []
         duck.execute("CHECKPOINT")
         assert differences() == []
+
+
+def test_a_map_with_a_repeated_key_does_not_spoil_its_table(feed, lake):
+    maps = pa.array([[("a", 1), ("a", 2)], [("b", 3)]], pa.map_(pa.string(), pa.int64()))
+    feed(format="arrow").run(stream(pa.table({"m": maps})))
+    assert lake.query("SELECT m::VARCHAR FROM t") == [("{a=1, a=2}",), ("{b=3}",)]
 
 
 def test_nan_infinities_and_odd_text_hide_no_rows(feed, lake):

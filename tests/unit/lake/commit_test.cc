@@ -266,6 +266,13 @@ TEST_F(LakeOpening, RefusesFilesThatAreNotLakes) {
               HasSubstr("other tables"));
 }
 
+TEST_F(LakeOpening, SaysWhichFolderItCannotMake) {
+  std::ofstream(folder_ + "/file") << "x";
+  EXPECT_THAT(
+      Lake::OpenOrCreate({options_.catalog + "2", folder_ + "/file/data"}).status().message(),
+      HasSubstr("cannot make the folder \"" + folder_ + "/file\": File exists"));
+}
+
 TEST_F(LakeOpening, ChecksTheFormatAgainAtEachCommit) {
   const std::pair<std::string, std::string> cases[] = {
       {"UPDATE tailrace_metadata SET format_version = 2", "Upgrade Tailrace"},

@@ -154,6 +154,23 @@ TEST_F(LakeSchemas, TakeOtherArrowTypesOrLeaveTheRowOut) {
   }
 }
 
+TEST_F(LakeSchemas, LeaveOutValuesThatBreakTheirOwnType) {
+  const auto split = arrow::list(arrow::binary());
+  const auto view = [](const Batch& rows, const lake::TypePtr& type) {
+    return OneColumn(Must(rows->column(0)->View(type)));
+  };
+  const Batch cases[] = {
+      view(Values(arrow::binary(), "[\"\xC3\", \"\xA9\", \"\xC3\xA9\"]"), arrow::utf8()),
+      view(Values(split, "[[\"\xFF\"], [\"a\", \"\xFF\"], [\"a\"]]"), arrow::list(arrow::utf8())),
+      view(Values(arrow::decimal128(20, 0), R"(["100", "-100", "99"])"), arrow::decimal128(2, 0)),
+      view(Values(arrow::int64(), "[-1, 86400000001, 0]"), arrow::time64(TimeUnit::MICRO))};
+  for (const Batch& rows : cases) {
+    const std::string name = rows->column(0)->type()->ToString();
+    EXPECT_THAT(Append(rows, name), ElementsAre(0, 1)) << name;
+    EXPECT_EQ(Read(name)->num_rows(), 1);
+  }
+}
+
 TEST_F(LakeSchemas, RefuseRowsThatCouldNeverFit) {
   Append(Rows({"id bigint not null", "v date"}, "[]"));
   const std::pair<Batch, std::string> cases[] = {
