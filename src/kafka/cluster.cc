@@ -1,5 +1,6 @@
 #include "tailrace/kafka/cluster.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <functional>
 
@@ -31,7 +32,8 @@ std::string IdText(const rd_kafka_Uuid_t* id) {
 
 class RealCluster : public Cluster {
  public:
-  explicit RealCluster(std::unique_ptr<Client> client) : client_(std::move(client)) {}
+  RealCluster(ClientOptions options, std::unique_ptr<Client> client)
+      : options_(std::move(options)), client_(std::move(client)) {}
 
   arrow::Result<std::vector<std::string>> ListTopics() override {
     ARROW_ASSIGN_OR_RAISE(const Metadata metadata, ReadMetadata(/*all_topics=*/true));
@@ -51,9 +53,7 @@ class RealCluster : public Cluster {
     for (const std::string& topic : topics) names.push_back(topic.c_str());
     const Owned<rd_kafka_TopicCollection_t, rd_kafka_TopicCollection_destroy> collection(
         rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
-    // Any broker knows. librdkafka would wait for the controller, and the demo's broker is none.
-    ARROW_ASSIGN_OR_RAISE(const Metadata cluster, ReadMetadata(/*all_topics=*/false));
-    const int32_t broker = cluster->orig_broker_id >= 0 || cluster->broker_cnt == 0 ? cluster->orig_broker_id : cluster->brokers[0].id;
+    ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
     ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up the topics", [&](auto* how, auto* to) {
                             rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
                             rd_kafka_DescribeTopics(handle(), collection.get(), how, to);
@@ -156,11 +156,18 @@ class RealCluster : public Cluster {
     for (const auto& [name, value] : settings) {
       rd_kafka_NewTopic_set_config(request.get(), name.c_str(), value.c_str());
     }
-    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
-                            auto* requests = request.get();
-                            rd_kafka_CreateTopics(handle(), &requests, 1, how, to);
-                          }));
-    for (const auto* result : ArrayOf(rd_kafka_CreateTopics_result_topics, event.get())) {
+    ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
+    const auto event = Call(action, [&](auto* how, auto* to) {
+      rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
+      auto* requests = request.get();
+      rd_kafka_CreateTopics(handle(), &requests, 1, how, to);
+    });
+    // That loses the settings, so it is not for a real cluster, which has a controller.
+    if (event.status().IsNotImplemented() && broker != rd_kafka_controllerid(handle(), 0)) {
+      return CreateByAsking(topic);
+    }
+    ARROW_RETURN_NOT_OK(event.status());
+    for (const auto* result : ArrayOf(rd_kafka_CreateTopics_result_topics, event->get())) {
       const auto code = rd_kafka_topic_result_error(result);
       if (code != RD_KAFKA_RESP_ERR_NO_ERROR && code != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
         return client_->Failed(action, code, rd_kafka_topic_result_error_string(result));
@@ -174,7 +181,9 @@ class RealCluster : public Cluster {
     const std::string action = "read the settings of topic " + Quoted(topic);
     const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
         rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic.c_str()));
+    ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
     const auto event = Call(action, [&](auto* how, auto* to) {
+      rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
       auto* requests = request.get();
       rd_kafka_DescribeConfigs(handle(), &requests, 1, how, to);
     });
@@ -206,6 +215,30 @@ class RealCluster : public Cluster {
     return Metadata(raw);
   }
 
+  /// The controller if it is a broker, else any. librdkafka would wait for one that is, and the
+  /// demo's cluster has none.
+  arrow::Result<int32_t> ChooseBroker() {
+    ARROW_ASSIGN_OR_RAISE(const Metadata cluster, ReadMetadata(/*all_topics=*/false));
+    const std::span brokers(cluster->brokers, cluster->broker_cnt);
+    const int32_t controller = rd_kafka_controllerid(handle(), 0);
+    const bool is_broker =
+        std::ranges::contains(brokers, controller, &rd_kafka_metadata_broker::id);
+    return is_broker || brokers.empty() ? controller : brokers[0].id;
+  }
+
+  /// For a broker that takes no orders, but makes a topic when a producer asks about it.
+  arrow::Status CreateByAsking(const std::string& topic) {
+    ARROW_ASSIGN_OR_RAISE(const auto producer, Client::Make(RD_KAFKA_PRODUCER, options_, {}));
+    const Owned<rd_kafka_topic_t, rd_kafka_topic_destroy> wanted(
+        rd_kafka_topic_new(producer->handle(), topic.c_str(), nullptr));
+    const rd_kafka_metadata_t* raw = nullptr;
+    const auto code = rd_kafka_metadata(producer->handle(), 0, wanted.get(), &raw, kTimeoutMs);
+    const Metadata unused(raw);
+    if (code == RD_KAFKA_RESP_ERR_NO_ERROR) return arrow::Status::OK();
+    return producer->Failed("create topic " + Quoted(topic), code);
+  }
+
+  /// NotImplemented if the broker lacks the request.
   arrow::Result<Event> Call(
       std::string_view action,
       const std::function<void(rd_kafka_AdminOptions_t*, rd_kafka_queue_t*)>& send) {
@@ -218,7 +251,9 @@ class RealCluster : public Cluster {
     rd_kafka_poll(handle(), 0);  // Or its notices would pile up.
     if (!event) return client_->Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT);
     if (const auto code = rd_kafka_event_error(event.get())) {
-      return client_->Failed(action, code, rd_kafka_event_error_string(event.get()));
+      const auto failure = client_->Failed(action, code, rd_kafka_event_error_string(event.get()));
+      if (code != RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE) return failure;
+      return arrow::Status::NotImplemented(failure.message());
     }
     return event;
   }
@@ -241,6 +276,7 @@ class RealCluster : public Cluster {
     return offsets;
   }
 
+  ClientOptions options_;
   std::unique_ptr<Client> client_;
 };
 
@@ -250,7 +286,7 @@ class RealCluster : public Cluster {
 arrow::Result<std::unique_ptr<Cluster>> MakeCluster(const ClientOptions& options) {
   ARROW_ASSIGN_OR_RAISE(auto client, kafka::Client::Make(RD_KAFKA_PRODUCER, options,
                                                          {{"allow.auto.create.topics", "false"}}));
-  return std::make_unique<kafka::RealCluster>(std::move(client));
+  return std::make_unique<kafka::RealCluster>(options, std::move(client));
 }
 
 std::vector<TopicPartition> PartitionsOf(const std::map<std::string, TopicInfo>& topics) {

@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from cli_support import json_lines
+from cli_support import Pipeline, json_lines
 
 from testbed.lake import Lake, connect_duckdb
 
@@ -43,7 +43,7 @@ def test_demo_of_an_empty_file_says_so(tailrace, tmp_path):
     assert "No record made a row" in tailrace.run("demo", "--input", "empty.jsonl").stdout
 
 
-def test_the_kept_broker_serves_the_other_verbs(tailrace, lake):
+def test_the_kept_broker_serves_the_other_verbs(tailrace, lake, tmp_path):
     demo = tailrace.start("demo", "--input", "-", "--keep", "--json", stdin='{"n": 1}')
     demo.wait_for_output("brokers")
     brokers = ["--brokers", json.loads(demo.stdout)["brokers"]]
@@ -54,4 +54,9 @@ def test_the_kept_broker_serves_the_other_verbs(tailrace, lake):
     assert json_lines(shown.stdout) == [{"n": 1}, {"n": 2}]
     tailrace.run("ingest", "events", "other", *brokers, *lake.args, "--until-end")
     assert lake.query("FROM events UNION ALL FROM other") == [(1,), (2,), (3,)]
+    sections = '[source.s]\ntopic = "other"\n[sink.s]\nfrom = "s"\ntopic = "copy"'
+    copy = Pipeline(tmp_path, brokers[1], sections)
+    for _ in range(2):
+        tailrace.run("run", copy, "--until-end")
+    assert json_lines(tailrace.run("tail", "copy", *brokers, "--json").stdout) == [{"n": 3}]
     demo.stop()
