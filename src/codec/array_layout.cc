@@ -67,9 +67,11 @@ bool Spend(int64_t count, int64_t bytes_each, int64_t& budget) {
 }  // namespace
 
 const arrow::DataType& StorageType(const arrow::DataType& type) {
-  return type.id() == Type::EXTENSION
-             ? StorageType(*static_cast<const arrow::ExtensionType&>(type).storage_type())
-             : type;
+  const arrow::DataType* stored = &type;
+  while (stored->id() == Type::EXTENSION) {
+    stored = static_cast<const arrow::ExtensionType*>(stored)->storage_type().get();
+  }
+  return *stored;
 }
 
 ItemRange ItemsOf(const arrow::ArrayData& lists, int64_t index) {

@@ -5,6 +5,7 @@
 #include <arrow/type.h>
 #include <fmt/format.h>
 
+#include "base/blame.h"
 #include "base/text.h"
 #include "codec/conform.h"
 #include "codec/encode_rows.h"
@@ -18,7 +19,7 @@ namespace {
 /// Makes a fault of a failure in the user's code, or returns one that no record is to blame for.
 arrow::Status Blame(const arrow::Status& status, int64_t index, Reason reason,
                     std::string_view culprit, Faults& faults) {
-  if (FailureOf(status) != Failure::kOther || status.IsCancelled()) return status;
+  if (!IsRowsFault(status)) return status;
   faults.Add(index, reason, fmt::format("the {} failed: {}", culprit, Printable(status.message())));
   return arrow::Status::OK();
 }
@@ -30,8 +31,8 @@ arrow::Status Bisect(int64_t start, int64_t length, Reason reason, Faults& fault
                      const Attempt& attempt) {
   if (length == 0) return arrow::Status::OK();
   const arrow::Status status = Catching([&] { return attempt(start, length); });
-  if (status.ok()) return status;
-  if (length == 1 || FailureOf(status) != Failure::kOther || status.IsCancelled()) {
+  if (status.ok()) return arrow::Status::OK();
+  if (length == 1 || !IsRowsFault(status)) {
     return Blame(status, start, reason, "row bridge", faults);
   }
   ARROW_RETURN_NOT_OK(Bisect(start, length / 2, reason, faults, attempt));

@@ -3,11 +3,11 @@
 #include <numeric>
 
 #include <arrow/array/util.h>
-#include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/conform.h"
 #include "codec/encode_rows.h"
 #include "codec/json_writer.h"
 #include "record/types.h"
@@ -55,25 +55,10 @@ class ValueDecoder final : public Decoder {
   bool is_text_;
 };
 
-/// The type whose values a column holds, under any dictionary, runs or extension.
-const arrow::DataType& HeldType(const arrow::DataType& type) {
-  switch (type.id()) {
-    case arrow::Type::DICTIONARY:
-      return HeldType(*static_cast<const arrow::DictionaryType&>(type).value_type());
-    case arrow::Type::RUN_END_ENCODED:
-      return HeldType(*type.field(1)->type());
-    case arrow::Type::EXTENSION:
-      return IsUuid(type)
-                 ? type
-                 : HeldType(*static_cast<const arrow::ExtensionType&>(type).storage_type());
-    default:
-      return type;
-  }
-}
-
-bool HoldsBytes(arrow::Type::type id) {
-  return arrow::is_base_binary_like(id) || arrow::is_binary_view_like(id) ||
-         id == arrow::Type::FIXED_SIZE_BINARY || id == arrow::Type::NA;
+bool HoldsBytes(const arrow::DataType& plain) {
+  const arrow::Type::type id = plain.id();
+  return arrow::is_binary_like(id) || IsJson(plain) || id == arrow::Type::FIXED_SIZE_BINARY ||
+         id == arrow::Type::NA;
 }
 
 class ValueEncoder final : public Encoder {
@@ -88,12 +73,13 @@ class ValueEncoder final : public Encoder {
           format, schema.num_fields()));
     }
     const arrow::Field& field = *schema.field(0);
-    const arrow::Type::type id = HeldType(*field.type()).id();
-    if (is_text_ ? !arrow::is_nested(id) : HoldsBytes(id)) return arrow::Status::OK();
+    const auto plain = PlainType(field.type());
+    const bool nested = arrow::is_nested(plain->id());
+    if (is_text_ ? !nested : HoldsBytes(*plain)) return arrow::Status::OK();
     return ConfigFault(fmt::format(
         "format \"{}\" cannot write column {}, of type {}. Cast it to varchar, or use \"{}\"",
         format, Quoted(field.name()), Printable(SqlTypeName(*field.type())),
-        arrow::is_nested(id) ? "json" : "text"));
+        nested ? "json" : "text"));
   }
 
   arrow::Result<Encoded> Encode(const Outgoing& outgoing) const override {

@@ -5,6 +5,7 @@
 
 #include <arrow/record_batch.h>
 
+#include "base/blame.h"
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
@@ -15,10 +16,6 @@ namespace {
 
 using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
 
-bool IsRowsFault(const arrow::Status& status) {
-  return FailureOf(status) == Failure::kOther && !status.IsOutOfMemory() && !status.IsCancelled();
-}
-
 /// Runs a processor, halving a batch that fails until the bad rows stand alone.
 arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
                      BadRows& bad) {
@@ -27,7 +24,7 @@ arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordB
     ARROW_ASSIGN_OR_RAISE(state, processor.Snapshot());
   }
   arrow::RecordBatchVector results;
-  const arrow::Status status = Catching([&] { return processor.Process(batch, results); });
+  arrow::Status status = Catching([&] { return processor.Process(batch, results); });
   if (status.ok()) {
     for (BatchPtr& result : results) {
       if (!result) return ConfigFault("it forwarded a null batch");

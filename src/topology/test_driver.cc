@@ -169,8 +169,7 @@ arrow::Status TestDriver::Pipe(const Records& records) {
   const int32_t partition = records.origin().partition;
   ARROW_ASSIGN_OR_RAISE(const auto before, Snapshot(partition));
   Position position = state_->positions[records.origin()];
-  const arrow::Status status =
-      state_->Run(records, position) & std::exchange(state_->next_failure, {});
+  arrow::Status status = state_->Run(records, position) & std::exchange(state_->next_failure, {});
   state_->outputs.Settle(status.ok());
   if (!status.ok()) return status & Restore(partition, before);
   if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
