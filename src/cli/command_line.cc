@@ -102,7 +102,9 @@ class Verb {
   }
 
   void Kafka(ClientOptions& kafka) {
-    Text("-b,--brokers", "HOST:PORT", kafka.brokers, "Kafka brokers, comma-separated")->required();
+    Text("-b,--brokers", "HOST:PORT", kafka.brokers, "Kafka brokers, comma-separated")
+        ->required()
+        ->check([](const std::string& brokers) { return CheckBrokers(brokers).message(); });
     Parsed("-X", "NAME=VALUE", "A librdkafka property; may be repeated",
            [&kafka](const std::string& text) {
              const size_t equals = text.find('=');
@@ -156,6 +158,10 @@ class CommandLine {
       ARROW_RETURN_NOT_OK(Print(app_.help()));
       return ConfigFault("name a verb");
     }
+    if (arguments[0] == std::string_view("help")) {
+      const bool of_verb = arguments.size() > 1 && actions_.contains(arguments[1]);
+      return Print(of_verb ? app_.get_subcommand(arguments[1])->help("tailrace") : app_.help());
+    }
     ARROW_RETURN_NOT_OK(CheckNames(arguments));
     try {
       app_.parse(argc, argv);
@@ -164,19 +170,17 @@ class CommandLine {
       app_.exit(request, text);
       return Print(text.str());
     } catch (const CLI::ParseError& error) {
-      const bool has_verb = actions_.contains(arguments[0]);
-      return ConfigFault(fmt::format("{}. See `tailrace {}--help`", error.what(),
-                                     has_verb ? arguments[0] + std::string(" ") : ""));
+      return ConfigFault(fmt::format("{}. See `tailrace {} --help`", error.what(), arguments[0]));
     }
-    if (app_.get_subcommands().empty()) return ConfigFault("name a verb. See `tailrace --help`");
-    return actions_.at(app_.get_subcommands().front()->get_name())();
+    return actions_.at(arguments[0])();
   }
 
  private:
   /// CLI11 would say only that an argument was not expected.
   arrow::Status CheckNames(std::span<char*> arguments) {
     const std::string name = arguments[0];
-    if (name.starts_with('-')) return arrow::Status::OK();
+    if (app_.get_option_no_throw(name)) return arrow::Status::OK();
+    if (name.starts_with('-')) return ConfigFault("put the verb first. See `tailrace --help`");
     if (!actions_.contains(name)) {
       ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kVerb, name));
       std::vector<std::string> verbs;

@@ -24,6 +24,11 @@ class Sender {
     constexpr int64_t kKafkaDefaultMaxBytes = 1'048'588;
     ARROW_ASSIGN_OR_RAISE(const auto topics, cluster_.DescribeTopics({arguments_.topic}));
     topic_exists_ = !topics.empty();
+    const int32_t partitions = topic_exists_ ? topics.begin()->second.partitions : 0;
+    if (topic_exists_ && arguments_.partitions > 0 && partitions != arguments_.partitions) {
+      return ConfigFault(fmt::format("topic {} exists already, with {}. Remove --partitions",
+                                     Quoted(arguments_.topic), Count(partitions, "partition")));
+    }
     ARROW_ASSIGN_OR_RAISE(
         const int64_t max_message_bytes,
         topic_exists_ ? cluster_.MaxRecordBytes(arguments_.topic) : kKafkaDefaultMaxBytes);

@@ -60,7 +60,11 @@ arrow::Status RunJob(PipelineDraft draft, const JobArguments& arguments, bool js
   if (FailureOf(status) == Failure::kConfig && metrics.stages.empty()) return status;
 
   arrow::Status reported = WriteSummary(job, summary_file);
-  reported &= json ? PrintJson(SummaryJson(metrics)) : Print(SummaryText(metrics));
+  if (json) {
+    reported &= PrintJson(SummaryJson(metrics));
+  } else if (status.ok() || metrics.total.commits > 0) {
+    reported &= Print(SummaryText(metrics));
+  }
   if (status.ok()) return reported;
   Warn(reported);
   return status;

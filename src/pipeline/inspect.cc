@@ -95,21 +95,27 @@ void ReadFromFile(PipelineSpec& spec, SourceSpec& source) {
   }
 }
 
-arrow::Status PrepareForPreview(PipelineSpec& spec, const PreviewOptions& options) {
+/// Returns the files to read, by their sources' names as the pipeline spells them.
+arrow::Result<std::map<std::string, std::string>> PrepareForPreview(PipelineSpec& spec,
+                                                                    const PreviewOptions& options) {
   std::vector<std::string> names;
   for (SourceSpec& source : spec.sources) {
     names.push_back(source.name);
     if (source.on_bad_record != OnBadRecord::kRescue) source.on_bad_record.reset();
-    if (options.inputs.contains(source.name)) ReadFromFile(spec, source);
   }
+  std::map<std::string, std::string> inputs;
   for (const auto& [name, path] : options.inputs) {
-    if (!std::ranges::contains(names, name)) {
+    const auto source = std::ranges::find(spec.sources, Lower(name),
+                                          [](const auto& other) { return Lower(other.name); });
+    if (source == spec.sources.end()) {
       return ConfigFault(
           fmt::format("there is an input for {}, but no such source.{} Use one of: {}",
                       Quoted(name), DidYouMean(name, names), fmt::join(names, ", ")));
     }
+    ReadFromFile(spec, *source);
+    inputs[source->name] = path;
   }
-  return arrow::Status::OK();
+  return inputs;
 }
 
 /// Pipes up to `records` of `sample`, an equal share from each partition as far as they have one.
@@ -150,13 +156,13 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
   ARROW_RETURN_NOT_OK(CheckLake(spec, draft.problems));
   ARROW_RETURN_NOT_OK(PlanPipeline(spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
-  ARROW_RETURN_NOT_OK(PrepareForPreview(spec, options));
+  ARROW_ASSIGN_OR_RAISE(const auto inputs, PrepareForPreview(spec, options));
 
   std::map<std::string, std::vector<Records>> samples;
   const int64_t records = std::max(options.records, kSampleRecords);
   for (const SourceSpec& source : spec.sources) {
-    const auto input = options.inputs.find(source.name);
-    ARROW_ASSIGN_OR_RAISE(samples[source.name], input == options.inputs.end()
+    const auto input = inputs.find(source.name);
+    ARROW_ASSIGN_OR_RAISE(samples[source.name], input == inputs.end()
                                                     ? SampleKafka(spec, source, records)
                                                     : SampleFile(input->second, source, records));
   }

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/text.h"
 #include "pipeline/stages.h"
 #include "pipeline/total_metrics.h"
 #include "tailrace/base/log.h"
@@ -34,7 +35,7 @@ class PipelineJob::State {
   arrow::Status Run(const std::stop_token& stop) {
     const std::stop_callback forward(stop, [this] { stop_.request_stop(); });
     arrow::Status status = Prepare();
-    if (status.ok()) status = RunStages();
+    if (status.ok()) status = WithLine(RunStages());
     if (status.IsCancelled() && stop.stop_requested()) {
       Log(LogLevel::kWarning,
           status.message() + ". Records that were not committed will be read again");
@@ -80,6 +81,22 @@ class PipelineJob::State {
     const std::scoped_lock lock(mutex_);
     stages_ = std::move(stages);
     return arrow::Status::OK();
+  }
+
+  /// Some faults show only once a stage runs. Their messages start with the node.
+  arrow::Status WithLine(const arrow::Status& status) {
+    if (FailureOf(status) != Failure::kConfig || problems_.file().empty()) return status;
+    const auto blame = [&](const auto& sections, const char* section, const std::string& node) {
+      for (const auto& each : sections) {
+        const std::string place = node + " " + Quoted(each.name) + ": ";
+        if (!status.message().starts_with(place)) continue;
+        problems_.Add({section, each.name}, status.message().substr(place.size()));
+      }
+    };
+    blame(spec_.sources, "source", "source");
+    blame(spec_.views, "view", "node");
+    blame(spec_.sinks, "sink", "sink");
+    return problems_.ToStatus() & status;
   }
 
   RunnerOptions MakeRunnerOptions() {

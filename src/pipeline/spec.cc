@@ -99,6 +99,7 @@ class SpecChecker {
     if (spec_.kafka.brokers.empty()) {
       Missing({"kafka"}, "brokers", "Add brokers = \"host:9092\" under [kafka]");
     }
+    problems_.Check({"kafka", "brokers"}, CheckBrokers(spec_.kafka.brokers));
     for (const auto& [name, value] : spec_.kafka.properties) {
       problems_.Check({"kafka", "client", name}, CheckClientProperty(name, value));
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include <fmt/chrono.h>
 #include <fmt/format.h>
@@ -99,6 +100,34 @@ std::string Spell(std::chrono::milliseconds duration) {
   const auto& [name, unit_ms] = *std::ranges::find_if(
       kUnitsMs, [&](const auto& unit) { return duration.count() % unit.second == 0; });
   return fmt::format("{}{}", duration.count() / unit_ms, name);
+}
+
+arrow::Status CheckBrokers(std::string_view brokers) {
+  constexpr std::string_view kProtocols[] = {"plaintext", "ssl", "sasl_plaintext", "sasl_ssl"};
+  if (brokers.contains('@')) {
+    return ConfigFault("an address cannot hold a user. Set sasl.username and sasl.password");
+  }
+  const std::string list = ReplaceAll(Lower(brokers), " ", ",");
+  for (const auto entry : std::views::split(list, ',')) {
+    std::string_view address(entry);
+    const size_t scheme_end = address.find("://");
+    if (scheme_end != std::string_view::npos &&
+        std::ranges::contains(kProtocols, address.substr(0, scheme_end))) {
+      address.remove_prefix(scheme_end + 3);
+    }
+    const size_t colon = address.ends_with(']') ? std::string_view::npos : address.rfind(':');
+    const std::string_view digits =
+        colon == std::string_view::npos ? "9092" : address.substr(colon + 1);
+    uint16_t port = 0;
+    const bool is_number = std::from_chars(digits.begin(), digits.end(), port).ptr == digits.end();
+    if (!is_number || port == 0 || address.find_first_of("/;") != std::string_view::npos) {
+      return ConfigFault(fmt::format(
+          "{} is not a broker's address. Write host:port, with a port up to 65535, and put commas "
+          "between several",
+          Quoted(std::string_view(entry))));
+    }
+  }
+  return arrow::Status::OK();
 }
 
 std::string ReplaceAll(std::string text, std::string_view from, std::string_view to) {

@@ -53,6 +53,10 @@ std::string Spell(const Start& start);
 arrow::Status Parse(std::string_view text, std::chrono::milliseconds& duration);
 std::string Spell(std::chrono::milliseconds duration);
 
+/// A configuration fault unless `brokers` is a list of `host:port`. librdkafka would pass over a
+/// bad entry in silence, and wrap a port that is too large.
+arrow::Status CheckBrokers(std::string_view brokers);
+
 /// `text` with each `from` replaced by `to`.
 std::string ReplaceAll(std::string text, std::string_view from, std::string_view to);
 

@@ -25,6 +25,8 @@ def test_version_and_help(tailrace):
     for verb in VERBS:
         assert f"\n  {verb} " in overview
         assert f"EXAMPLES:\n  tailrace {verb}" in tailrace.run(verb, "--help").stdout
+    assert tailrace.run("help").stdout == overview
+    assert tailrace.run("help", "run").stdout == tailrace.run("run", "-h").stdout
     assert "name a verb" in tailrace.run(exit_code=2).stderr
 
 
@@ -59,6 +61,8 @@ def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
         ("offsets a.toml --reset soon", "Use earliest, latest"),
         ("preview a.toml --input orders", "SOURCE=FILE"),
         ("demo --input missing.jsonl", "No such file"),
+        ("--json tail t", "put the verb first"),
+        ("ingest t -b http://h --catalog sqlite:c --print-config", "not a broker's address"),
         ("tail t", "--brokers is required"),
         ("tail t -b B --format avro", '"avro" is not supported yet'),
         ("tail t -b B -X no.such=1", "no.such"),

@@ -305,6 +305,13 @@ def test_a_failing_stage_stops_the_other(tailrace, kafka, lake, pipeline, tmp_pa
     assert json.loads((tmp_path / "s.json").read_text())["stages"]["tables"]["records_in"] == 0
 
 
+def test_a_fault_that_only_running_shows_names_its_line(kafka, lake, pipeline, run):
+    sections = table_from(filled_topic(kafka, ids(1)))
+    run(pipeline(sections, lake))
+    again = run(pipeline(sections, lake), exit_code=2).stderr
+    assert '.toml:9: source.t: table "t" has rows' in again
+
+
 def test_max_bad_in_a_row(kafka, lake, pipeline, run):
     sections = table_from(filled_topic(kafka, [b"x"] * 3))
     assert (
@@ -355,7 +362,9 @@ def test_a_terminal_shows_progress_and_ctrl_c_commits(tailrace, kafka, lake, pip
     assert lake.query("SELECT count(*) FROM t") == [(1235,)]
 
 
-def test_signals_while_a_commit_is_stuck(tailrace, kafka, lake, pipeline, tmp_path, run, wait_until):
+def test_signals_while_a_commit_is_stuck(
+    tailrace, kafka, lake, pipeline, tmp_path, run, wait_until
+):
     topic = filled_topic(kafka, ids(1))
     files = [pipeline(table_from(topic, name=name), lake, 'commit_every = "50ms"') for name in "ab"]
     patient, hasty = (tailrace.start("run", file, "--summary", file.name) for file in files)
@@ -500,7 +509,7 @@ def test_preview_reads_files_in_place_of_topics(tailrace, lake, pipeline, tmp_pa
         """,
         lake,
     )
-    inputs = ["--input", "s=in.jsonl", "--input", "batches=in.arrows"]
+    inputs = ["--input", "S=in.jsonl", "--input", "batches=in.arrows"]
     shown = json.loads(tailrace.run("preview", file, "--json", *inputs).stdout)
     assert shown["tables"] == {"batches": [{"n": 7}], "of_s": [{"id": 1}, {"id": 2}]}
     assert [reject["offset"] for reject in shown["rejects"]] == [3]

@@ -101,6 +101,8 @@ def test_produce_sends_lines_as_they_are(tailrace, kafka, tmp_path):
     done = tailrace.run("produce", topic, "in.jsonl", *kafka.args, "--partitions", 2, "--json")
     assert json.loads(done.stdout) == {"topic": topic, "lines": 2, "records": 2}
     assert kafka.partitions(topic) == [0, 1]
+    other = tailrace.run("produce", topic, "in.jsonl", *kafka.args, "--partitions", 3, exit_code=2)
+    assert "with 2 partitions" in other.stderr
     assert {(r.key, r.value) for r in kafka.read(topic)} == {(None, EXACT.encode()), (None, b"{ }")}
 
 

@@ -293,6 +293,17 @@ TEST(PipelineFile, AnyTextSurvivesPrinting) {
   }
 }
 
+TEST(Brokers, AreHostsAndPorts) {
+  for (const char* good : {"h", "h:1", "a:1, b:65535,", "SSL://h:1", "[::1]", "[::1]:9092"}) {
+    EXPECT_TRUE(CheckBrokers(good).ok()) << good;
+  }
+  for (const char* bad :
+       {"h:", "h:0", "h:65536", "h:9o92", "http://h:1", "a:1;b:2", "me:hunter@h"}) {
+    EXPECT_FALSE(CheckBrokers(bad).ok()) << bad;
+    EXPECT_THAT(CheckBrokers(bad).message(), Not(HasSubstr("hunter")));
+  }
+}
+
 TEST(IngestPipeline, NamesDependOnTheSetOfTopics) {
   const auto name = [](std::vector<std::string> topics) {
     return IngestPipeline({}, {}, {.topics = std::move(topics)}).name;
