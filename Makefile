@@ -64,7 +64,7 @@ peer-kafka_streams peer-flink: peer-%: env
 
 peer-rust_loop: env
 	$(if $(shell command -v cargo),,$(error The Rust peer needs cargo 1.88 or later on the PATH))
-	$(call once,bench/peers/rust_loop/Cargo.toml bench/peers/rust_loop/src/*.rs,\
+	$(call once,bench/peers/rust_loop/Cargo.toml $(shell find bench/peers/rust_loop/src -type f | sort),\
 	  cd bench/peers/rust_loop && cargo build --release --target-dir "$(SHARE)/rust_loop")
 
 bench: build python-packages kafka-jars $(PEERS)

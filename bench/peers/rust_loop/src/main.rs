@@ -1,9 +1,10 @@
-//! The plainest fast way from a JSON topic to Parquet: one file, no catalog, no commits.
+//! The plainest fast way from a JSON or Avro topic to Parquet: one file, no catalog, no commits.
 //!
-//! Usage: rust_loop BROKERS TOPIC PARTITIONS RECORDS FILE NAME:TYPE[:dictionary]...
+//! Usage: rust_loop [--avro ID SCHEMA] BROKERS TOPIC PARTITIONS RECORDS FILE NAME:TYPE[:dictionary]...
 
 use std::{env, error::Error, fs::File, sync::Arc, time::Duration};
 
+use arrow_array::RecordBatch;
 use arrow_json::ReaderBuilder;
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
@@ -11,11 +12,28 @@ use rdkafka::{
     ClientConfig, Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
 };
+use rust_loop::{BATCH_ROWS, avro_decoder};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+enum Decoder {
+    Json(arrow_json::reader::Decoder),
+    Avro(arrow_avro::reader::Decoder),
+}
 
-const BATCH_ROWS: usize = 8192;
+impl Decoder {
+    fn decode(&mut self, value: &[u8]) -> Result<usize, Box<dyn Error>> {
+        Ok(match self {
+            Self::Json(decoder) => decoder.decode(value)?,
+            Self::Avro(decoder) => decoder.decode(value)?,
+        })
+    }
+
+    fn flush(&mut self) -> Result<Option<RecordBatch>, Box<dyn Error>> {
+        Ok(match self {
+            Self::Json(decoder) => decoder.flush()?,
+            Self::Avro(decoder) => decoder.flush()?,
+        })
+    }
+}
 
 fn arrow_type(sql_type: &str) -> Result<DataType, String> {
     Ok(match sql_type {
@@ -30,7 +48,13 @@ fn arrow_type(sql_type: &str) -> Result<DataType, String> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = env::args().skip(1).collect();
-    let [brokers, topic, partitions, records, file, columns @ ..] = args.as_slice() else {
+    let (avro, args) = match args.as_slice() {
+        [flag, id, schema, rest @ ..] if flag == "--avro" => {
+            (Some(avro_decoder(id.parse()?, schema)?), rest)
+        }
+        all => (None, all),
+    };
+    let [brokers, topic, partitions, records, file, columns @ ..] = args else {
         return Err("too few arguments".into());
     };
     let records: usize = records.parse()?;
@@ -45,10 +69,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         fields.push(Field::new(name, arrow_type(sql_type)?, true));
         properties = properties.set_column_dictionary_enabled(name.into(), sql_type != rest);
     }
-    let schema = Arc::new(Schema::new(fields));
-    let mut decoder = ReaderBuilder::new(schema.clone())
-        .with_batch_size(BATCH_ROWS)
-        .build_decoder()?;
+    let (schema, mut decoder) = match avro {
+        Some(decoder) => (decoder.schema(), Decoder::Avro(decoder)),
+        None => {
+            let schema = Arc::new(Schema::new(fields));
+            let builder = ReaderBuilder::new(schema.clone()).with_batch_size(BATCH_ROWS);
+            (schema, Decoder::Json(builder.build_decoder()?))
+        }
+    };
     let mut writer = ArrowWriter::try_new(File::create(file)?, schema, Some(properties.build()))?;
 
     let consumer: BaseConsumer = ClientConfig::new()
