@@ -13,6 +13,7 @@
 #include "pipeline/lineage.h"
 #include "pipeline/sample.h"
 #include "pipeline/words.h"
+#include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/arrow_ipc.h"
 
@@ -36,6 +37,18 @@ arrow::Status CheckLake(PipelineSpec& spec, Problems& problems) {
   }
   spec.name = ResolveName(spec.name, lake->get());
   return arrow::Status::OK();
+}
+
+void WarnOfUnreadSources(const PipelineSpec& spec) {
+  const std::vector<StageSpec> stages = StagesOf(spec);
+  for (const SourceSpec& source : spec.sources) {
+    const auto reads = [&](const auto& stage) {
+      return std::ranges::contains(stage.sources, source);
+    };
+    if (std::ranges::any_of(stages, reads)) continue;
+    Log(LogLevel::kWarning,
+        fmt::format("source {} feeds no sink, so it is not read", Quoted(source.name)));
+  }
 }
 
 arrow::Result<std::vector<Records>> SampleKafka(const PipelineSpec& spec, const SourceSpec& source,
@@ -148,7 +161,9 @@ arrow::Result<Plan> CheckPipeline(PipelineSpec& spec, Problems& problems) {
   const auto sample = [&](const SourceSpec& source) {
     return SampleKafka(spec, source, kSampleRecords);
   };
-  return PlanPipeline(spec, sample, problems);
+  ARROW_ASSIGN_OR_RAISE(Plan plan, PlanPipeline(spec, sample, problems));
+  if (problems.empty()) WarnOfUnreadSources(spec);
+  return plan;
 }
 
 arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewOptions& options) {

@@ -79,6 +79,8 @@ class Planner {
   void Report(const KeyPath& key, const std::string& relation, const arrow::Status& status) {
     if (status.ok()) return;
     std::string message = status.message();
+    const std::string place = fmt::format("{} {}: ", key[0], Quoted(key[1]));
+    if (message.starts_with(place)) message.erase(0, place.size());  // The key says that.
     for (const SourceSpec& source : spec_.sources) {
       if (!samples_.contains(source.name) || !lineage_.Feeds(source, relation)) continue;
       message += fmt::format(

@@ -233,6 +233,10 @@ class SpecChecker {
                     fmt::format("table {} takes dead letters. Choose another, or set rejects_to",
                                 Quoted(sink.table)));
     }
+    if (std::regex_replace(sink.table, std::regex(R"(\{(topic|[1-9])\})"), "").contains('{')) {
+      problems_.Add({"sink", sink.name, "table"},
+                    "braces in a table's name stand for a topic. Use {topic}, or {1} to {9}");
+    }
     if (!sink.key.empty()) {
       problems_.Check({"sink", sink.name, "key"}, RefuseIfNotYet(Scope::kTableSinkKey, "key"));
     }

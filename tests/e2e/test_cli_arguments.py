@@ -144,7 +144,10 @@ def test_check_needs_no_broker_when_columns_are_declared(tailrace, tmp_path, lak
     assert plan["columns"]["halves"][1] == '"a half" double'
     assert plan["internal_topics"] == [f"{name}-positions", f"{name}-rejects"]
 
-    text = tailrace.run("check", pipeline).stdout
+    pipeline.path.write_text(pipeline.path.read_text() + '[source.idle]\ntopic = "idle"')
+    checked = tailrace.run("check", pipeline)
+    assert 'source "idle" feeds no sink' in checked.stderr
+    text = checked.stdout
     for expected in [f"{name}-tables", '"a half" double', f"{name}-positions"]:
         assert expected in text
     assert not lake.catalog_path.exists()

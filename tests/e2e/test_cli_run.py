@@ -208,6 +208,16 @@ def test_paths_start_from_the_file_and_the_environment_is_expanded(kafka, tmp_pa
     assert Lake(tmp_path / "conf" / "lake").query("FROM t") == [(0,)]
 
 
+def test_client_properties_arrive_and_secrets_stay_hidden(tailrace, kafka, lake, pipeline, run):
+    topic, secret = filled_topic(kafka, ids(1)), "hunter2-very-secret"
+    client = 'client = { debug = "conf", "client.id" = "mine", "sasl.password" = "${env:WORD}" }'
+    file = pipeline(f"{client}\n[lake]\ncatalog = '{lake.catalog}'\ndata = 'd'" + table_from(topic))
+    flags = ["-X", "debug=conf", "-X", "client.id=mine", "-X", f"sasl.password={secret}"]
+    for done in (run(file, env={"WORD": secret}), tailrace.run("tail", topic, *kafka.args, *flags)):
+        assert "client.id = mine" in done.stderr
+        assert secret not in done.stderr + done.stdout
+
+
 def test_views_and_topic_sinks(kafka, pipeline, run):
     orders = [Record({"id": n, "land": "NZ", "qty": n * 10}, key=f"k{n}") for n in (1, 2, 3)]
     topic = filled_topic(kafka, orders)

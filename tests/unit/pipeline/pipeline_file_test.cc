@@ -87,6 +87,7 @@ TEST(PipelineFile, ReportsEachFaultOnceWithItsLineAndRemedy) {
       {{.rest = "[sink.b]\nfrom = 'orders'\ntopic = 'shop-rejects'"}, 17, "its own use"},
       {{.rest = topic_sink + "[source.b]\ntopics = ['shop-positions']"}, 19, "its own use"},
       {{.rest = "[sink.b]\nfrom = 'orders'\ntable = 'tailrace_rejects'"}, 17, "dead letters"},
+      {{.rest = "[sink.b]\nfrom = 'orders'\ntable = '{topics}'"}, 17, "Use {topic}"},
       {{.rest = "[sink.b]\nfrom = 'orders'\ntopic = 'a b'"}, 17, "\"a b\""},
       {{.rest = topic_sink + "metadata = true"}, 18, "for a sink with a table"},
       {{.rest = topic_sink + "key_format = 'json'"}, 18, "without `key`"},
