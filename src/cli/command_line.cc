@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <span>
 
 #include <CLI/CLI.hpp>
@@ -183,8 +184,7 @@ class CommandLine {
     if (name.starts_with('-')) return ConfigFault("put the verb first. See `tailrace --help`");
     if (!actions_.contains(name)) {
       ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kVerb, name));
-      std::vector<std::string> verbs;
-      for (const auto& [verb, action] : actions_) verbs.push_back(verb);
+      const auto verbs = std::ranges::to<std::vector>(std::views::keys(actions_));
       return ConfigFault(fmt::format("unknown verb {}.{} The verbs are {}", Quoted(name),
                                      DidYouMean(name, verbs), fmt::join(verbs, ", ")));
     }
@@ -196,7 +196,7 @@ class CommandLine {
       if (argument == "--") break;
       const std::string flag(argument.substr(0, argument.find('=')));
       if (!flag.starts_with("--") || std::ranges::contains(known, flag)) continue;
-      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFlag, name + " " + flag));
+      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFlag, fmt::format("{} {}", name, flag)));
       return ConfigFault(fmt::format("unknown flag {}.{} See `tailrace {} --help`", Quoted(flag),
                                      DidYouMean(flag, known), name));
     }

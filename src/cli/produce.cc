@@ -42,7 +42,7 @@ class Sender {
 
   arrow::Status Send(LineReader& reader, const std::stop_token& stop) {
     if (!topic_exists_ && !stop.stop_requested()) ARROW_RETURN_NOT_OK(CreateTopic());
-    const arrow::Status status =
+    arrow::Status status =
         ForEachBatch(reader, stop, [&](const LineEncoder::Output& output, int64_t last_line) {
           offered_ = {last_line, offered_.lines + output.lines,
                       offered_.records + output.records.size(),

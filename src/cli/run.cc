@@ -52,7 +52,7 @@ arrow::Status RunJob(PipelineDraft draft, const JobArguments& arguments, bool js
   if (!summary_file.empty()) ARROW_RETURN_NOT_OK(CheckWritable(summary_file));
   PipelineJob job(std::move(draft.spec), std::move(draft.problems), arguments.options);
   const StopOnSignal stop([&] { Warn(WriteSummary(job, summary_file)); });
-  const arrow::Status status = [&] {
+  arrow::Status status = [&] {
     const ProgressLine progress(job);
     return Catching([&] { return job.Run(stop.token()); });
   }();
@@ -88,7 +88,7 @@ arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, 
   if (!arguments.name.empty()) draft.spec.name = arguments.name;
   CheckSpec(draft.spec, draft.problems);
   if (!arguments.print_config) {
-    const arrow::Status status = RunJob(std::move(draft), job, json);
+    arrow::Status status = RunJob(std::move(draft), job, json);
     if (!status.message().contains("offsets FILE")) return status;
     return status.WithMessage(status.message(),
                               "\nTo make FILE, repeat this command with `--print-config > FILE`");

@@ -30,6 +30,7 @@ bool Lineage::Visit(const ViewSpec& view, std::vector<const ViewSpec*> readers) 
                                          [](const ViewSpec& other) { return Lower(other.name); });
     if (!sources_of_.contains(name) && inner == spec_.views.end()) {
       std::vector<std::string> known;
+      known.reserve(spec_.sources.size() + spec_.views.size());
       for (const SourceSpec& source : spec_.sources) known.push_back(source.name);
       for (const ViewSpec& other : spec_.views) known.push_back(other.name);
       problems_.Add(

@@ -31,7 +31,7 @@ arrow::Status CheckPattern(const std::string& pattern) {
     return arrow::Status::Invalid("a pattern has at most ", kMaxBytes, " bytes. Use `topics`");
   }
   try {
-    const std::regex compiled(pattern);
+    std::regex().assign(pattern);
   } catch (const std::regex_error& error) {
     return arrow::Status::Invalid(Quoted(pattern), " is not a regular expression: ", error.what(),
                                   ". Write one such as 'orders-.*'");
