@@ -168,7 +168,7 @@ TEST(JsonEncoder, AnotherParserReadsRandomRowsBack) {
 }
 
 TEST(JsonEncoder, PricesAndTheirNeighboursReadBackExactly) {
-  std::mt19937_64 random(1);
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   arrow::DoubleBuilder builder;
   for (int count = 0; count < 10'000; ++count) {
     const double price = static_cast<double>(random() >> (12 + random() % 50)) / 1e4;

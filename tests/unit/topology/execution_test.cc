@@ -317,8 +317,7 @@ TEST(Execution, ATableTakesMetadataAndJsonTextIfAsked) {
 }
 
 TEST(Execution, ARowWithNoJsonFormIsSetAsideFromATableOfJsonText) {
-  const auto times =
-      ArrayOf(arrow::list(arrow::time32(arrow::TimeUnit::SECOND)), "[[1], [-1], [2]]");
+  auto times = ArrayOf(arrow::list(arrow::time32(arrow::TimeUnit::SECOND)), "[[1], [-1], [2]]");
   const auto op = WithColumns({{"times", [&](const arrow::RecordBatch&) { return times; }}});
   const auto driver =
       Drive(Chain(op, JsonSource(), TableSink{.table = "t", .nested_as_json = true}));
