@@ -35,7 +35,7 @@ arrow::Result<bool> HasSideTables(Transaction& transaction) {
   return transaction.connection().HasTable("tailrace_metadata");
 }
 
-Catalog::Catalog(std::unique_ptr<SqlConnection> connection, std::string path, Clock& clock)
+Catalog::Catalog(std::unique_ptr<SqlConnection> connection, const std::string& path, Clock& clock)
     : connection_(std::move(connection)),
       place_(fmt::format("the lake at \"{}\"", Printable(path))),
       clock_(clock) {}

@@ -19,7 +19,7 @@ class Catalog final : public Lake {
   static arrow::Result<std::shared_ptr<Catalog>> Open(const LakeOptions& options, bool create,
                                                       Clock& clock);
 
-  Catalog(std::unique_ptr<SqlConnection> connection, std::string path, Clock& clock);
+  Catalog(std::unique_ptr<SqlConnection> connection, const std::string& path, Clock& clock);
 
   const std::string& id() const override { return id_; }
   arrow::Result<Sample> Head(const std::string& table, int64_t max_rows) override;

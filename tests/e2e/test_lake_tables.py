@@ -149,7 +149,8 @@ def test_a_fraction_is_a_reject_if_a_stored_value_would_change(feed, lake):
             "deletion vectors",
         ),
         (
-            "COPY (SELECT 7::BIGINT AS v) TO '{0}'; CALL ducklake_add_data_files('lake', 't', '{0}')",
+            "COPY (SELECT 7::BIGINT AS v) TO '{0}';"
+            "CALL ducklake_add_data_files('lake', 't', '{0}')",
             "ducklake_add_data_files",
         ),
     ],
@@ -230,6 +231,7 @@ def test_the_catalog_has_duckdbs_own_layout(feed, lake, tmp_path):
     feed().run({"id": 1})
     theirs = type(lake)(tmp_path / "theirs")
     theirs.query("CREATE TABLE t (id BIGINT)")
-    layout = """SELECT t.name, c.name, c.type, c.pk FROM sqlite_master t, pragma_table_info(t.name) c
+    layout = """SELECT t.name, c.name, c.type, c.pk
+        FROM sqlite_master t, pragma_table_info(t.name) c
         WHERE t.name LIKE 'ducklake%' ORDER BY t.name, c.cid"""
     assert catalog(lake, layout) == catalog(theirs, layout)

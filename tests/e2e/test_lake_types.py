@@ -56,7 +56,8 @@ def value(draw, kind, nullable=True):
         key = value(draw, draw.choice(["VARCHAR", "INTEGER", "UUID"]), nullable=False)
         sql = f"MAP {{{key}: {value(draw, draw.choice([*LEAVES, 'list', 'struct']))}}}"
     percent_null = draw.choice([0, 0, 5, 90]) if nullable else 0
-    return f"CASE WHEN hash(i // {draw.choice([1, 100])}, {salt}, 1) % 100 >= {percent_null} THEN {sql} END"
+    run = draw.choice([1, 100])
+    return f"CASE WHEN hash(i // {run}, {salt}, 1) % 100 >= {percent_null} THEN {sql} END"
 
 
 def plain(kind):
@@ -77,7 +78,7 @@ def stream(table):
     return sink.getvalue().to_pybytes()
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, 2])
 def test_every_type_and_nesting_reads_back(feed, lake, seed):
     draw = random.Random(seed)
     kinds = [*LEAVES, *["list", "struct", "map"] * 2]

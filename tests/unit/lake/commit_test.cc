@@ -222,6 +222,7 @@ TEST_F(LakeOpening, LetsManyCreateOneLake) {
   std::vector<std::string> ids(4);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(ids.size());
     for (std::string& id : ids) {
       threads.emplace_back([&] {
         arrow::Result<std::shared_ptr<Lake>> lake;

@@ -64,7 +64,7 @@ TEST_F(LakeSchemas, WidenOnlyWhereDuckDbStaysRight) {
                {"timestamp", "timestamptz", "timestamp", true},
                {"bigint[]", "struct(a bigint)", "bigint[]", true}};
   for (const auto& [have, proposed, want, fixed] : cases) {
-    SCOPED_TRACE(have + " to " + proposed);
+    SCOPED_TRACE(fmt::format("{} to {}", have, proposed));
     Sink& table = Table(have + proposed);
     Must(table.Adopt(Declare({"v " + have})));
     const auto schema = Must(table.Adopt(Declare({"V " + proposed})));
