@@ -21,7 +21,6 @@ class Sender {
 
   /// Finds the size limit, which an existing topic may have changed.
   arrow::Status Describe() {
-    constexpr int64_t kKafkaDefaultMaxBytes = 1'048'588;
     ARROW_ASSIGN_OR_RAISE(const auto topics, cluster_.DescribeTopics({arguments_.topic}));
     topic_exists_ = !topics.empty();
     const int32_t partitions = topic_exists_ ? topics.begin()->second.partitions : 0;
@@ -29,10 +28,9 @@ class Sender {
       return ConfigFault(fmt::format("topic {} exists already, with {}. Remove --partitions",
                                      Quoted(arguments_.topic), Count(partitions, "partition")));
     }
-    ARROW_ASSIGN_OR_RAISE(
-        const int64_t max_message_bytes,
-        topic_exists_ ? cluster_.MaxRecordBytes(arguments_.topic) : kKafkaDefaultMaxBytes);
-    return producer_.FitTopic(max_message_bytes).Value(&max_record_bytes_);
+    ARROW_ASSIGN_OR_RAISE(const TopicRules rules,
+                          topic_exists_ ? cluster_.RulesOf(arguments_.topic) : TopicRules());
+    return producer_.FitTopic(rules.max_message_bytes).Value(&max_record_bytes_);
   }
 
   /// Only looks for bad lines.

@@ -77,7 +77,8 @@ arrow::Status Client::Failed(std::string_view action, rd_kafka_resp_err_t code,
   }
   const std::scoped_lock lock(mutex_);
   return Retryable(fmt::format(
-      "Kafka at {} is unreachable, so we cannot {} ({}). Check the address and that a broker is up",
+      "Kafka at {} is unreachable, so we cannot {} ({}). Check the address, that a broker is up, "
+      "and that security.protocol and any credentials are what it expects",
       brokers_, action, last_trouble_.empty() ? detail : last_trouble_));
 }
 

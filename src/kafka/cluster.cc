@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <functional>
+#include <mutex>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -54,7 +56,8 @@ class RealCluster : public Cluster {
     const Owned<rd_kafka_TopicCollection_t, rd_kafka_TopicCollection_destroy> collection(
         rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
     ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
-    ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up the topics", [&](auto* how, auto* to) {
+    ARROW_ASSIGN_OR_RAISE(const Event event,
+                          Call(*client_, "look up the topics", [&](auto* how, auto* to) {
                             rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
                             rd_kafka_DescribeTopics(handle(), collection.get(), how, to);
                           }));
@@ -72,14 +75,26 @@ class RealCluster : public Cluster {
 
   arrow::Result<Offsets> OffsetsAt(const std::vector<TopicPartition>& partitions,
                                    int64_t time_ms) override {
+    auto offsets = ListOffsets(partitions, time_ms);
+    if (FailureOf(offsets.status()) != Failure::kRetryable) return offsets;
+    // librdkafka goes by the leaders that it has cached, and by a topic's absence too.
+    std::set<std::string> topics;
+    for (const TopicPartition& partition : partitions) topics.insert(partition.topic);
+    ARROW_RETURN_NOT_OK(DescribeTopics({topics.begin(), topics.end()}));
+    return ListOffsets(partitions, time_ms);
+  }
+
+  arrow::Result<Offsets> ListOffsets(const std::vector<TopicPartition>& partitions,
+                                     int64_t time_ms) {
     Offsets offsets;
     if (partitions.empty()) return offsets;
     // Asked first, so that a record that arrives between the two questions is not passed over.
     if (time_ms >= 0) {
-      ARROW_ASSIGN_OR_RAISE(offsets, OffsetsAt(partitions, kLatestTime));
+      ARROW_ASSIGN_OR_RAISE(offsets, ListOffsets(partitions, kLatestTime));
     }
     const PartitionList list = ToList(partitions, time_ms);
-    ARROW_ASSIGN_OR_RAISE(const Event event, Call("look up offsets", [&](auto* how, auto* to) {
+    ARROW_ASSIGN_OR_RAISE(const Event event,
+                          Call(*client_, "look up offsets", [&](auto* how, auto* to) {
                             const Error unused(rd_kafka_AdminOptions_set_isolation_level(
                                 how, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED));
                             rd_kafka_ListOffsets(handle(), list.get(), how, to);
@@ -104,14 +119,16 @@ class RealCluster : public Cluster {
     const PartitionList list = partitions.empty() ? nullptr : ToList(partitions);
     const Owned<rd_kafka_ListConsumerGroupOffsets_t, rd_kafka_ListConsumerGroupOffsets_destroy>
         request(rd_kafka_ListConsumerGroupOffsets_new(group.c_str(), list.get()));
-    ARROW_ASSIGN_OR_RAISE(
-        const Event event, Call(action, [&](auto* how, auto* to) {
-          const Error unused(rd_kafka_AdminOptions_set_require_stable_offsets(how, 1));
-          auto* requests = request.get();
-          rd_kafka_ListConsumerGroupOffsets(handle(), &requests, 1, how, to);
-        }));
-    return GroupResult(action,
-                       ArrayOf(rd_kafka_ListConsumerGroupOffsets_result_groups, event.get()));
+    return WithGroup(group, [&](const Client& client) -> arrow::Result<GroupOffsets> {
+      ARROW_ASSIGN_OR_RAISE(
+          const Event event, Call(client, action, [&](auto* how, auto* to) {
+            const Error unused(rd_kafka_AdminOptions_set_require_stable_offsets(how, 1));
+            auto* requests = request.get();
+            rd_kafka_ListConsumerGroupOffsets(client.handle(), &requests, 1, how, to);
+          }));
+      return GroupResult(action,
+                         ArrayOf(rd_kafka_ListConsumerGroupOffsets_result_groups, event.get()));
+    });
   }
 
   arrow::Status WriteGroup(const std::string& group, const GroupOffsets& offsets) override {
@@ -119,29 +136,38 @@ class RealCluster : public Cluster {
     const std::string action = "store the offsets of group " + Quoted(group);
     const Owned<rd_kafka_AlterConsumerGroupOffsets_t, rd_kafka_AlterConsumerGroupOffsets_destroy>
         request(rd_kafka_AlterConsumerGroupOffsets_new(group.c_str(), ToList(offsets).get()));
-    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
-                            auto* requests = request.get();
-                            rd_kafka_AlterConsumerGroupOffsets(handle(), &requests, 1, how, to);
-                          }));
-    return GroupResult(action,
-                       ArrayOf(rd_kafka_AlterConsumerGroupOffsets_result_groups, event.get()))
+    return WithGroup(group,
+                     [&](const Client& client) -> arrow::Result<GroupOffsets> {
+                       ARROW_ASSIGN_OR_RAISE(const Event event,
+                                             Call(client, action, [&](auto* how, auto* to) {
+                                               auto* requests = request.get();
+                                               rd_kafka_AlterConsumerGroupOffsets(
+                                                   client.handle(), &requests, 1, how, to);
+                                             }));
+                       return GroupResult(
+                           action,
+                           ArrayOf(rd_kafka_AlterConsumerGroupOffsets_result_groups, event.get()));
+                     })
         .status();
   }
 
   arrow::Result<int> CountMembers(const std::string& group) override {
     const std::string action = "describe group " + Quoted(group);
-    ARROW_ASSIGN_OR_RAISE(const Event event, Call(action, [&](auto* how, auto* to) {
-                            const char* name = group.c_str();
-                            rd_kafka_DescribeConsumerGroups(handle(), &name, 1, how, to);
-                          }));
-    int members = 0;
-    for (const auto* found : ArrayOf(rd_kafka_DescribeConsumerGroups_result_groups, event.get())) {
-      const rd_kafka_error_t* error = rd_kafka_ConsumerGroupDescription_error(found);
-      if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND) continue;
-      ARROW_RETURN_NOT_OK(client_->Check(action, error));
-      members += static_cast<int>(rd_kafka_ConsumerGroupDescription_member_count(found));
-    }
-    return members;
+    return WithGroup(group, [&](const Client& client) -> arrow::Result<int> {
+      ARROW_ASSIGN_OR_RAISE(const Event event, Call(client, action, [&](auto* how, auto* to) {
+                              const char* name = group.c_str();
+                              rd_kafka_DescribeConsumerGroups(client.handle(), &name, 1, how, to);
+                            }));
+      int members = 0;
+      for (const auto* found :
+           ArrayOf(rd_kafka_DescribeConsumerGroups_result_groups, event.get())) {
+        const rd_kafka_error_t* error = rd_kafka_ConsumerGroupDescription_error(found);
+        if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND) continue;
+        ARROW_RETURN_NOT_OK(client.Check(action, error));
+        members += static_cast<int>(rd_kafka_ConsumerGroupDescription_member_count(found));
+      }
+      return members;
+    });
   }
 
   arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
@@ -157,7 +183,7 @@ class RealCluster : public Cluster {
       rd_kafka_NewTopic_set_config(request.get(), name.c_str(), value.c_str());
     }
     ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
-    const auto event = Call(action, [&](auto* how, auto* to) {
+    const auto event = Call(*client_, action, [&](auto* how, auto* to) {
       rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
       auto* requests = request.get();
       rd_kafka_CreateTopics(handle(), &requests, 1, how, to);
@@ -176,31 +202,32 @@ class RealCluster : public Cluster {
     return arrow::Status::OK();
   }
 
-  arrow::Result<int64_t> MaxRecordBytes(const std::string& topic) override {
-    constexpr int64_t kKafkaDefault = 1'048'588;
+  arrow::Result<TopicRules> RulesOf(const std::string& topic) override {
+    TopicRules rules;
     const std::string action = "read the settings of topic " + Quoted(topic);
     const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
         rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic.c_str()));
     ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
-    const auto event = Call(action, [&](auto* how, auto* to) {
+    const auto event = Call(*client_, action, [&](auto* how, auto* to) {
       rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
       auto* requests = request.get();
       rd_kafka_DescribeConfigs(handle(), &requests, 1, how, to);
     });
     if (FailureOf(event.status()) == Failure::kRetryable) return event.status();
-    if (!event.ok()) return kKafkaDefault;
+    if (!event.ok()) return rules;
     for (const auto* found : ArrayOf(rd_kafka_DescribeConfigs_result_resources, event->get())) {
       const auto code = rd_kafka_ConfigResource_error(found);
       if (IsOutage(code)) return client_->Failed(action, code);
       for (const auto* entry : ArrayOf(rd_kafka_ConfigResource_configs, found)) {
         const char* value = rd_kafka_ConfigEntry_value(entry);
-        if (value != nullptr &&
-            std::string_view(rd_kafka_ConfigEntry_name(entry)) == "max.message.bytes") {
-          return std::strtoll(value, nullptr, 10);
-        }
+        if (value == nullptr) continue;
+        const std::string_view name = rd_kafka_ConfigEntry_name(entry);
+        if (name == "max.message.bytes") rules.max_message_bytes = std::strtoll(value, nullptr, 10);
+        if (name == "cleanup.policy")
+          rules.needs_keys = std::string_view(value).contains("compact");
       }
     }
-    return kKafkaDefault;
+    return rules;
   }
 
  private:
@@ -239,23 +266,41 @@ class RealCluster : public Cluster {
   }
 
   /// NotImplemented if the broker lacks the request.
-  arrow::Result<Event> Call(
-      std::string_view action,
+  static arrow::Result<Event> Call(
+      const Client& client, std::string_view action,
       const std::function<void(rd_kafka_AdminOptions_t*, rd_kafka_queue_t*)>& send) {
     const Owned<rd_kafka_AdminOptions_t, rd_kafka_AdminOptions_destroy> options(
-        rd_kafka_AdminOptions_new(handle(), RD_KAFKA_ADMIN_OP_ANY));
+        rd_kafka_AdminOptions_new(client.handle(), RD_KAFKA_ADMIN_OP_ANY));
     rd_kafka_AdminOptions_set_request_timeout(options.get(), kTimeoutMs, nullptr, 0);
-    const Queue replies(rd_kafka_queue_new(handle()));
+    const Queue replies(rd_kafka_queue_new(client.handle()));
     send(options.get(), replies.get());
     Event event(rd_kafka_queue_poll(replies.get(), 2 * kTimeoutMs));
-    rd_kafka_poll(handle(), 0);  // Or its notices would pile up.
-    if (!event) return client_->Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT);
+    rd_kafka_poll(client.handle(), 0);  // Or its notices would pile up.
+    if (!event) return client.Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT);
     if (const auto code = rd_kafka_event_error(event.get())) {
-      const auto failure = client_->Failed(action, code, rd_kafka_event_error_string(event.get()));
+      const auto failure = client.Failed(action, code, rd_kafka_event_error_string(event.get()));
       if (code != RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE) return failure;
       return arrow::Status::NotImplemented(failure.message());
     }
     return event;
+  }
+
+  /// Asks through a client of the group's own, which never joins it. librdkafka crashes if one
+  /// without a group is told that the coordinator has moved, and it never forgets the old
+  /// coordinator, so a client that failed is not used again.
+  template <typename Ask>
+  std::invoke_result_t<Ask, const Client&> WithGroup(const std::string& group, Ask ask) {
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<Client> client = std::move(idle_by_group_[group]);
+    lock.unlock();
+    if (!client) {
+      ARROW_ASSIGN_OR_RAISE(client,
+                            Client::Make(RD_KAFKA_CONSUMER, options_, {{"group.id", group}}));
+    }
+    auto answer = ask(*client);
+    lock.lock();
+    if (answer.ok()) idle_by_group_[group] = std::move(client);
+    return answer;
   }
 
   arrow::Result<GroupOffsets> GroupResult(std::string_view action,
@@ -278,6 +323,8 @@ class RealCluster : public Cluster {
 
   ClientOptions options_;
   std::unique_ptr<Client> client_;
+  std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<Client>> idle_by_group_;
 };
 
 }  // namespace

@@ -136,7 +136,10 @@ class RealConsumer : public Consumer {
   }
 
   arrow::Status Unassign(const std::vector<TopicPartition>& partitions) override {
-    for (const TopicPartition& partition : partitions) readers_.erase(partition);
+    for (const TopicPartition& partition : partitions) {
+      if (readers_.contains(partition)) Resume(readers_.at(partition));  // Or it would stay paused.
+      readers_.erase(partition);
+    }
     if (readers_.empty()) failure_ = arrow::Status::OK();
     return Answer(/*assign=*/false, ToList(partitions));
   }
@@ -146,7 +149,8 @@ class RealConsumer : public Consumer {
     // A partition that is already there may not have started yet, and then could not seek.
     Offsets moved = offsets;
     std::erase_if(moved, [&](const auto& target) {
-      return readers_.at(target.first).next_offset == target.second;
+      Reader& reader = readers_.at(target.first);
+      return !Resume(reader) && reader.next_offset == target.second;
     });
     if (moved.empty()) return arrow::Status::OK();
     const PartitionList list = ToList(moved);
@@ -159,6 +163,13 @@ class RealConsumer : public Consumer {
     }
     for (const auto& [partition, offset] : moved) readers_.at(partition).next_offset = offset;
     return arrow::Status::OK();
+  }
+
+  arrow::Status Pause(const TopicPartition& partition) override {
+    readers_.at(partition).paused = true;
+    const auto code = rd_kafka_pause_partitions(handle(), ToList(std::vector{partition}).get());
+    return code == RD_KAFKA_RESP_ERR_NO_ERROR ? arrow::Status::OK()
+                                              : client_->Failed("pause a partition", code);
   }
 
   arrow::Status Commit(const GroupOffsets& offsets, int64_t timeout_ms) override {
@@ -202,9 +213,17 @@ class RealConsumer : public Consumer {
     RecordsBuilder builder;
     bool at_end = false;
     bool heard = false;
+    bool paused = false;
   };
 
   rd_kafka_t* handle() const { return client_->handle(); }
+
+  /// Returns whether it was paused.
+  bool Resume(Reader& reader) {
+    if (!std::exchange(reader.paused, false)) return false;
+    rd_kafka_resume_partitions(handle(), ToList(std::vector{reader.partition}).get());
+    return true;
+  }
 
   static void OnRebalance(rd_kafka_t* handle, rd_kafka_resp_err_t code,
                           rd_kafka_topic_partition_list_t* partitions, void* opaque) {

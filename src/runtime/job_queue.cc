@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "tailrace/base/status.h"
+
 namespace tailrace {
 namespace {
 
@@ -29,7 +31,8 @@ void JobQueue::Push(const Fetched& fetched) {
 
 arrow::Status JobQueue::StartMore() {
   for (; started_ < std::min(entries_.size(), max_started_); ++started_) {
-    Job& job = entries_[started_]->job;
+    Entry& entry = *entries_[started_];
+    Job& job = entry.job;
     ARROW_RETURN_NOT_OK(execution_.Bind(job));
     std::shared_future<arrow::Status> turn;
     for (size_t earlier = 0; earlier < started_ && !execution_.concurrent(); ++earlier) {
@@ -37,8 +40,9 @@ arrow::Status JobQueue::StartMore() {
         turn = entries_[earlier]->task;
       }
     }
-    entries_[started_]->task = Submit(bytes_ < kInlineBytes ? nullptr : pool_, [this, &job, turn] {
+    entry.task = Submit(bytes_ < kInlineBytes ? nullptr : pool_, [this, &entry, &job, turn] {
       const arrow::Status decoded = execution_.Decode(job);
+      entry.waiting_for = FailureOf(decoded) == Failure::kRetryable ? decoded.message() : "";
       // Whatever held the earlier job up is dealt with first, and then this one starts again.
       if (turn.valid()) ARROW_RETURN_NOT_OK(turn.get());
       ARROW_RETURN_NOT_OK(decoded);
@@ -60,7 +64,8 @@ arrow::Result<JobQueue::Entry*> JobQueue::Ready(int64_t timeout_ms) {
     SplitFirst();
     return Ready(timeout_ms);
   }
-  if (status.ok() || (status.IsCancelled() && first.job.wants_columns())) return &first;
+  const bool wants_columns = status.IsCancelled() && first.job.wants_columns();
+  if (status.ok() || wants_columns || !first.waiting_for.empty()) return &first;
   return status;
 }
 
@@ -93,6 +98,15 @@ arrow::Status JobQueue::Evolve(const std::function<arrow::Status()>& commit) {
     jobs.push_back(&entry->job);
   }
   return execution_.Evolve(jobs, commit);
+}
+
+void JobQueue::Remove(const TopicPartition& partition) {
+  Stop();
+  std::erase_if(entries_, [&](const auto& entry) {
+    const bool removed = entry->job.input.origin() == partition;
+    if (removed) bytes_ -= entry->bytes;
+    return removed;
+  });
 }
 
 void JobQueue::Clear() {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <string>
 
 #include <arrow/result.h>
 
@@ -23,6 +24,8 @@ class JobQueue {
     int64_t next_offset;
     int64_t bytes;
     std::shared_future<arrow::Status> task;  ///< Invalid until it is started.
+    /// What its decoder is waiting for, such as a schema. If anything, the job has no results.
+    std::string waiting_for;
   };
 
   JobQueue(Execution& execution, ThreadPool* pool);
@@ -42,6 +45,8 @@ class JobQueue {
   /// For a first entry that wants columns: see `Execution::Evolve`.
   arrow::Status Evolve(const std::function<arrow::Status()>& commit);
 
+  /// Drops one partition's entries.
+  void Remove(const TopicPartition& partition);
   void Clear();
 
  private:

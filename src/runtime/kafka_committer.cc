@@ -59,15 +59,23 @@ class KafkaCommitter final : public Committer {
 
   arrow::Result<Faults> Send(const Records& records) override {
     const std::string& topic = records.origin().topic;
-    ARROW_ASSIGN_OR_RAISE(const int64_t max_bytes, MaxBytes(topic, -1, {}));
+    ARROW_ASSIGN_OR_RAISE(const TopicRules rules, Prepare(topic, -1, {}));
     Faults faults;
     int64_t start = 0;
     for (int64_t index = 0; index < records.size(); ++index) {
-      if (SizeOf(records[index]) <= max_bytes) continue;
-      faults.Add(index, Reason::kTooLarge,
-                 fmt::format("its result is larger than the {} bytes that topic {} takes. Raise "
-                             "the topic's max.message.bytes",
-                             max_bytes, Quoted(topic)));
+      const RecordView record = records[index];
+      if (SizeOf(record) > rules.max_message_bytes) {
+        faults.Add(index, Reason::kTooLarge,
+                   fmt::format("its result is larger than the {} bytes that topic {} takes. Raise "
+                               "the topic's max.message.bytes",
+                               rules.max_message_bytes, Quoted(topic)));
+      } else if (rules.needs_keys && !record.key) {
+        faults.Add(index, Reason::kUnencodable,
+                   "its result has no key, which the compacted topic " + Quoted(topic) +
+                       " needs. Set the sink's key");
+      } else {
+        continue;
+      }
       ARROW_RETURN_NOT_OK(producer_.Send(records.Slice(start, index - start)));
       start = index + 1;
     }
@@ -78,9 +86,14 @@ class KafkaCommitter final : public Committer {
 
   arrow::Status Reject(const Rejects& rejects) override {
     ARROW_ASSIGN_OR_RAISE(
-        const int64_t max_bytes,
-        MaxBytes(rejects_topic_, 1, {{"retention.bytes", "-1"}, {"retention.ms", "-1"}}));
-    ARROW_ASSIGN_OR_RAISE(const Records letters, DeadLetters(rejects, rejects_topic_, max_bytes));
+        const TopicRules rules,
+        Prepare(rejects_topic_, 1, {{"retention.bytes", "-1"}, {"retention.ms", "-1"}}));
+    if (rules.needs_keys) {
+      return ConfigFault("topic " + Quoted(rejects_topic_) +
+                         " is compacted, so it would lose rejects. Name another with rejects_to");
+    }
+    ARROW_ASSIGN_OR_RAISE(const Records letters,
+                          DeadLetters(rejects, rejects_topic_, rules.max_message_bytes));
     return producer_.Send(letters);
   }
 
@@ -121,7 +134,7 @@ class KafkaCommitter final : public Committer {
 
   arrow::Result<Positions> Rewind() override {
     ARROW_RETURN_NOT_OK(producer_.Abort());
-    max_bytes_.clear();
+    rules_.clear();
     ARROW_ASSIGN_OR_RAISE(const auto stored, log_.Read());
     return stored.value_or(Positions());
   }
@@ -141,14 +154,14 @@ class KafkaCommitter final : public Committer {
                                   "start = \"group:NAME\" to go on from the group's offsets");
   }
 
-  /// Creates the topic on first need.
-  arrow::Result<int64_t> MaxBytes(const std::string& topic, int32_t partitions,
-                                  const std::map<std::string, std::string>& settings) {
-    if (const auto known = max_bytes_.find(topic); known != max_bytes_.end()) return known->second;
+  /// Creates the topic on first need. The size is what `SizeOf` a record may be.
+  arrow::Result<TopicRules> Prepare(const std::string& topic, int32_t partitions,
+                                    const std::map<std::string, std::string>& settings) {
+    if (const auto known = rules_.find(topic); known != rules_.end()) return known->second;
     ARROW_RETURN_NOT_OK(cluster_.CreateTopic(topic, partitions, settings));
-    ARROW_ASSIGN_OR_RAISE(const int64_t topic_bytes, cluster_.MaxRecordBytes(topic));
-    ARROW_ASSIGN_OR_RAISE(const int64_t max_bytes, producer_.FitTopic(topic_bytes));
-    return max_bytes_[topic] = max_bytes;
+    ARROW_ASSIGN_OR_RAISE(TopicRules rules, cluster_.RulesOf(topic));
+    ARROW_ASSIGN_OR_RAISE(rules.max_message_bytes, producer_.FitTopic(rules.max_message_bytes));
+    return rules_[topic] = rules;
   }
 
   Cluster& cluster_;
@@ -156,7 +169,7 @@ class KafkaCommitter final : public Committer {
   Producer& producer_;
   std::string rejects_topic_;
   PositionLog log_;
-  std::map<std::string, int64_t> max_bytes_;
+  std::map<std::string, TopicRules> rules_;
 };
 
 }  // namespace

@@ -24,6 +24,8 @@ constexpr int64_t kFirstCommitMs = 1000;
 constexpr int64_t kRefreshEveryMs = 2000;
 /// The longest that records are gathered before columns are inferred from them.
 constexpr int64_t kSampleMs = 500;
+/// How long a partition rests whose decoder is waiting for something.
+constexpr int64_t kParkMs = 500;
 /// The longest wait for a job or a commit before the group is polled again.
 constexpr int64_t kStepMs = 50;
 /// Less than this is finished before the next poll, which then finds a larger batch.
@@ -89,7 +91,7 @@ class StageRunner final : public Runner {
   Metrics metrics() const override {
     const std::scoped_lock lock(metrics_mutex_);
     Metrics metrics = metrics_;
-    for (const Waiter* waiter : {&waiter_, &publish_waiter_, &outage_}) {
+    for (const Waiter* waiter : {&waiter_, &publish_waiter_, &outage_, &parked_}) {
       if (metrics.waiting_for.empty()) metrics.waiting_for = waiter->reason();
     }
     return metrics;
@@ -104,6 +106,9 @@ class StageRunner final : public Runner {
     int64_t read = 0;
     int64_t end = 0;
     bool at_end = false;
+    /// Set from when its decoder cannot go on until it has. It is paused until the time comes.
+    bool stuck = false;
+    std::optional<int64_t> parked_until_ms;
   };
 
   struct Publishing {
@@ -153,6 +158,7 @@ class StageRunner final : public Runner {
       ARROW_RETURN_NOT_OK(Attempt([&] { return Refresh(); }));
     }
 
+    ARROW_RETURN_NOT_OK(Unpark());
     const int64_t bytes_before = jobs_->bytes();
     ARROW_ASSIGN_OR_RAISE(const Polled polled, Poll(timeout_ms));
     if (polled.rebalance) return Answer(*polled.rebalance);
@@ -229,7 +235,7 @@ class StageRunner final : public Runner {
     int64_t records = 0;
     for (const Fetched& fetched : batches) {
       const auto found = held_.find(fetched.records.origin());
-      if (found == held_.end()) continue;
+      if (found == held_.end() || found->second.parked_until_ms) continue;
       Held& held = found->second;
       if (fetched.next_offset > held.read) jobs_->Push(fetched);
       held.read = std::max(held.read, fetched.next_offset);
@@ -305,17 +311,42 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Deliver(JobQueue::Entry& entry) {
+    Held& held = held_.at(entry.job.input.origin());
+    if (!entry.waiting_for.empty()) return Park(entry, held);
     if (entry.job.wants_columns()) {
       sample_until_ms_.reset();
       ARROW_RETURN_NOT_OK(Reap(std::nullopt));
       return jobs_->Evolve([&] { return CommitDelivered(); });
     }
-    Position& position = held_.at(entry.job.input.origin()).delivered;
-    ARROW_RETURN_NOT_OK(execution_->Deliver(entry.job, position));
-    position.next_offset = entry.next_offset;
+    ARROW_RETURN_NOT_OK(execution_->Deliver(entry.job, held.delivered));
+    held.delivered.next_offset = entry.next_offset;
+    held.stuck = false;
     tally_ += entry.job.tally;
     jobs_->Pop();
     return arrow::Status::OK();
+  }
+
+  /// Holds up one partition, and lets the others go on.
+  arrow::Status Park(const JobQueue::Entry& entry, Held& held) {
+    const TopicPartition partition = entry.job.input.origin();
+    parked_.Note(partition.ToString() + ": " + entry.waiting_for);
+    jobs_->Remove(partition);
+    held.read = held.delivered.next_offset;
+    held.at_end = false;
+    held.stuck = true;
+    held.parked_until_ms = clock_.SteadyMs() + kParkMs;
+    return consumer_.Pause(partition);
+  }
+
+  arrow::Status Unpark() {
+    Offsets rested;
+    for (auto& [partition, held] : held_) {
+      if (!held.parked_until_ms || clock_.SteadyMs() < *held.parked_until_ms) continue;
+      held.parked_until_ms.reset();
+      rested[partition] = held.read;
+    }
+    if (std::ranges::none_of(std::views::values(held_), &Held::stuck)) parked_.Clear();
+    return consumer_.Seek(rested);
   }
 
   bool Unsealed() const {
@@ -493,6 +524,7 @@ class StageRunner final : public Runner {
   Waiter waiter_{give_up_.get_token(), clock_};
   Waiter publish_waiter_{give_up_.get_token(), clock_};
   Waiter outage_{{}, clock_};
+  Waiter parked_{{}, clock_};
 
   std::unique_ptr<Execution> execution_;
   std::optional<StageInputs> inputs_;

@@ -18,6 +18,13 @@ struct TopicInfo {
   int32_t partitions = 0;
 };
 
+/// What a topic asks of the records that are sent to it.
+struct TopicRules {
+  int64_t max_message_bytes = 1'048'588;
+  /// It is compacted.
+  bool needs_keys = false;
+};
+
 using Offsets = std::map<TopicPartition, int64_t>;
 
 struct GroupOffset {
@@ -56,8 +63,8 @@ class Cluster {
   /// Does nothing if the topic exists. -1 `partitions` takes the broker's default.
   virtual arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
                                     const std::map<std::string, std::string>& settings) = 0;
-  /// The topic's `max.message.bytes`, or Kafka's default if we may not ask.
-  virtual arrow::Result<int64_t> MaxRecordBytes(const std::string& topic) = 0;
+  /// Kafka's defaults if we may not ask.
+  virtual arrow::Result<TopicRules> RulesOf(const std::string& topic) = 0;
 };
 
 /// Connects in the background. A failure is a configuration fault.

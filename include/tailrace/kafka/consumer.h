@@ -69,6 +69,9 @@ class Consumer {
   /// Drops what was fetched from assigned partitions, and reads on from `offsets`.
   virtual arrow::Status Seek(const Offsets& offsets) = 0;
 
+  /// Stops fetching from an assigned partition, until `Seek` names it.
+  virtual arrow::Status Pause(const TopicPartition& partition) = 0;
+
   /// Stores the group's offsets, waiting up to `timeout_ms` for the answer. 0 does not wait.
   virtual arrow::Status Commit(const GroupOffsets& offsets, int64_t timeout_ms) = 0;
 
