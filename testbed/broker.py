@@ -58,6 +58,7 @@ class Broker:
             "transaction.state.log.num.partitions": 1,
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 500,
             # As on most real clusters, and so that a misspelt topic fails its test.
             "auto.create.topics.enable": "false",
             # Records with old timestamps stay.

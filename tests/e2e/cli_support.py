@@ -17,6 +17,11 @@ class Pipeline:
             text += f'[lake]\ncatalog = "{lake.catalog}"\ndata = "{lake.data}"\n'
         self.path.write_text(text + sections)
 
+    def add_client(self, properties) -> None:
+        pairs = ", ".join(f'"{name}" = "{value}"' for name, value in properties.items())
+        text = self.path.read_text()
+        self.path.write_text(text.replace("[kafka]\n", f"[kafka]\nclient = {{ {pairs} }}\n"))
+
     def __str__(self) -> str:
         return str(self.path)
 
