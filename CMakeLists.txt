@@ -12,6 +12,7 @@ find_package(Arrow 25 REQUIRED)
 find_package(ArrowCompute REQUIRED)
 find_package(Parquet REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(simdjson REQUIRED)
@@ -37,9 +38,11 @@ target_include_directories(tailrace
   PRIVATE src)
 target_link_libraries(tailrace
   PUBLIC Arrow::arrow_shared ArrowCompute::arrow_compute_shared nlohmann_json::nlohmann_json
-  PRIVATE Parquet::parquet_shared fmt::fmt simdjson::simdjson
+  PRIVATE Parquet::parquet_shared cpr::cpr fmt::fmt simdjson::simdjson
           spdlog::spdlog SQLiteCpp tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${DUCKDB_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
+# Only tests use it, and optimising its HTTP server takes a minute.
+set_source_files_properties(src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(tailrace_cli ${cli_sources})
 set_target_properties(tailrace_cli PROPERTIES OUTPUT_NAME tailrace)

@@ -67,17 +67,32 @@ TypePtr WiderNumber(const TypePtr& have, const TypePtr& need) {
   }
 }
 
-TypePtr WiderType(const TypePtr& have, const TypePtr& need) {
+/// Null unless only a promotion holds both.
+TypePtr Promoted(const TypePtr& have, const TypePtr& need) {
+  if (arrow::is_numeric(have->id()) && arrow::is_numeric(need->id())) {
+    const bool mixed = arrow::is_floating(have->id()) != arrow::is_floating(need->id());
+    return mixed ? arrow::float64() : nullptr;
+  }
+  if (!arrow::is_decimal(have->id()) || !arrow::is_decimal(need->id())) return nullptr;
+  const auto& from = static_cast<const arrow::DecimalType&>(*have);
+  const auto& to = static_cast<const arrow::DecimalType&>(*need);
+  return from.scale() == to.scale() && from.precision() < to.precision() ? need : nullptr;
+}
+
+TypePtr WiderType(const TypePtr& have, const TypePtr& need, Promotions promote) {
+  if (TypePtr promoted = promote == Promotions::kYes ? Promoted(have, need) : nullptr)
+    return promoted;
   if (have->id() == Type::NA) return need;
   if (have->id() == Type::LIST && arrow::is_list(need->id())) {
-    return arrow::list(Widen(have->field(0), need->field(0)->type()));
+    return arrow::list(Widen(have->field(0), need->field(0)->type(), promote));
   }
   if (have->id() != need->id()) return WiderNumber(have, need);
   if (have->id() == Type::MAP) {
     const auto& old_map = static_cast<const arrow::MapType&>(*have);
     const auto& new_map = static_cast<const arrow::MapType&>(*need);
-    return std::make_shared<arrow::MapType>(Widen(old_map.key_field(), new_map.key_type()),
-                                            Widen(old_map.item_field(), new_map.item_type()));
+    return std::make_shared<arrow::MapType>(
+        Widen(old_map.key_field(), new_map.key_type(), promote),
+        Widen(old_map.item_field(), new_map.item_type(), promote));
   }
   if (have->id() != Type::STRUCT) return have;
   arrow::FieldVector fields = have->fields();
@@ -85,7 +100,7 @@ TypePtr WiderType(const TypePtr& have, const TypePtr& need) {
   for (const FieldPtr& field : fields) places.emplace(Lower(field->name()), places.size());
   for (const FieldPtr& field : need->fields()) {
     if (const auto place = places.find(Lower(field->name())); place != places.end()) {
-      fields[place->second] = Widen(fields[place->second], field->type());
+      fields[place->second] = Widen(fields[place->second], field->type(), promote);
     } else {
       fields.push_back(field);
     }
@@ -305,9 +320,9 @@ TypePtr PlainType(const TypePtr& type) {
   }
 }
 
-FieldPtr Widen(const FieldPtr& have, const TypePtr& need) {
+FieldPtr Widen(const FieldPtr& have, const TypePtr& need, Promotions promote) {
   if (!TagOf(*have, kFixedTypeTag).empty()) return have;
-  TypePtr wider = WiderType(have->type(), need);
+  TypePtr wider = WiderType(have->type(), need, promote);
   return wider->Equals(have->type()) ? have : have->WithType(wider);
 }
 
