@@ -50,6 +50,13 @@ class ColumnWriter {
     bytes_.Append(value);
   }
 
+  /// Bytes, for a column of either fixed or varying width. They must fill the former.
+  void SetStored(int64_t row, std::string_view value) {
+    if (layout_ != Layout::kFixed) return SetBytes(row, value);
+    std::memcpy(values_.data() + row * width_, value.data(), width_);
+    SetValid(row);
+  }
+
   /// Quicker, for a `value` from whose start `ByteBuffer::kSlackBytes` may be read.
   void SetPaddedBytes(int64_t row, std::string_view value) {
     if (std::ssize(value) > ByteBuffer::kSlackBytes) return SetBytes(row, value);
