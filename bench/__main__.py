@@ -5,26 +5,35 @@ import contextlib
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
+from bench.avro import AVRO
+from bench.codec_jobs import decode_job, encode_job
 from bench.filter_job import filter_job
 from bench.job import Job
 from bench.lake_jobs import arrow_job, json_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
 from bench.report import latency_table, throughput_table
-from bench.workloads import CLICKS, SPARSE, TINY, Input
+from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
 from testbed.kafka import Kafka
 from testbed.program import BUILD
 
-THROUGHPUT_JOBS = {
+THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "clicks": (json_job, CLICKS),
     "sparse": (json_job, SPARSE),
     "tiny": (json_job, TINY),
     "arrow": (arrow_job, CLICKS),
     "filter": (filter_job, CLICKS),
+    **{
+        f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)
+        for wire in (AVRO,)
+        for verb, job in (("decode", decode_job), ("encode", encode_job))
+        for workload in (FLAT, NESTED, WIDE)
+    },
 }
 
 
@@ -40,7 +49,7 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
     add("--sides", nargs="+", default=[""], metavar="WORD", help="only sides with such a name")
-    add("--records", type=positive, help="per job; default: 8 million, or 2 million for sparse")
+    add("--records", type=positive, help="per job; default: as docs/benchmarks.md says")
     add("--rounds", type=positive, default=3, help="default: 3")
     add("--seconds", type=positive, default=20, help="of each latency round; default: 20")
     add("--seed", type=positive, default=1, help="default: 1")

@@ -1,7 +1,7 @@
 """Seeded inputs, each a pure function of the record's number, computed by DuckDB."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import duckdb
 
@@ -14,6 +14,7 @@ class Column:
     type: str
     value: str  # SQL over the record's number, `i`.
     repetitive: bool = False  # Worth a dictionary, for the peer that has to be told.
+    optional: bool = False  # For the formats that have a schema.
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,14 @@ def _clicks() -> Workload:
     return Workload("clicks", 8_000_000, columns, "user_id", f"to_json({{{', '.join(members)}}})")
 
 
+_KINDS = [
+    ("BIGINT", "draw(i, {}, 1000000)"),
+    ("DOUBLE", "draw(i, {}, 100000) / 100"),
+    ("VARCHAR", "'v' || draw(i, {}, 1000)"),
+    ("BOOLEAN", "draw(i, {}, 2) = 1"),
+]
+
+
 def _sparse() -> Workload:
     fields, present = 200, 20
     # A record starts at some field and steps by a stride that visits all of them. That gives it
@@ -79,26 +88,20 @@ def _sparse() -> Workload:
     first = f"draw(i, 200, {fields})"
     stride = f"{strides}[1 + draw(i, 201, {len(strides)})]"
     inverse = f"{[pow(n, -1, fields) for n in strides]}[1 + draw(i, 201, {len(strides)})]"
-    kinds = [
-        ("BIGINT", "draw(i, {}, 1000000)"),
-        ("DOUBLE", "draw(i, {}, 100000) / 100"),
-        ("VARCHAR", "'v' || draw(i, {}, 1000)"),
-        ("BOOLEAN", "draw(i, {}, 2) = 1"),
-    ]
 
     def column(field: int) -> Column:
-        sql_type, value = kinds[field % len(kinds)]
+        sql_type, value = _KINDS[field % len(_KINDS)]
         place = f"({field + fields} - {first}) * {inverse} % {fields}"
         value = f"CASE WHEN {place} < {present} THEN {value.format(field)} END"
         return Column(f"field_{field}", sql_type, value, sql_type == "VARCHAR")
 
     cases = " ".join(
         f"WHEN {kind} THEN to_json({value.format('field')})"
-        for kind, (_, value) in enumerate(kinds)
+        for kind, (_, value) in enumerate(_KINDS)
     )
     members = f"""list_transform(
         list_transform(range({present}), lambda place: ({first} + place * {stride}) % {fields}),
-        lambda field: '"field_' || field || '":' || CASE field % {len(kinds)} {cases} END)"""
+        lambda field: '"field_' || field || '":' || CASE field % {len(_KINDS)} {cases} END)"""
     json = f"'{{' || array_to_string({members}, ',') || '}}'"
     return Workload("sparse", 2_000_000, tuple(map(column, range(fields))), "i", json)
 
@@ -113,4 +116,60 @@ def _tiny() -> Workload:
     return Workload("tiny", 8_000_000, columns, "sensor", json)
 
 
+def _all_of(name: str, default_records: int, columns: tuple[Column, ...]) -> Workload:
+    members = ", ".join(f"{column.name}: {column.name}" for column in columns)
+    return Workload(name, default_records, columns, "i", f"to_json({{{members}}})")
+
+
+def _nested() -> Workload:
+    address = (
+        "{street: draw(i, 3, 900) || ' Mill Lane', city: 'city-' || draw(i, 4, 300),"
+        f" country: {_one_of(5, 'US GB DE FR JP BR IN CA')}}}"
+    )
+    line = (
+        "{sku: 'sku' || draw(i, 20 + n, 5000), qty: 1 + draw(i, 30 + n, 9),"
+        " price: draw(i, 40 + n, 100000) / 100}"
+    )
+    columns = (
+        Column("id", "BIGINT", "10000000 + i"),
+        Column(
+            "customer",
+            "STRUCT(id BIGINT, name VARCHAR,"
+            " address STRUCT(street VARCHAR, city VARCHAR, country VARCHAR))",
+            f"{{id: draw(i, 1, 100000), name: 'name-' || draw(i, 2, 100000), address: {address}}}",
+        ),
+        Column(
+            "lines",
+            "STRUCT(sku VARCHAR, qty BIGINT, price DOUBLE)[]",
+            f"[{line} FOR n IN range(1 + draw(i, 6, 5))]",
+        ),
+        Column("tags", "VARCHAR[]", "['tag' || draw(i, 50 + n, 40) FOR n IN range(draw(i, 7, 4))]"),
+        Column(
+            "labels",
+            "MAP(VARCHAR, VARCHAR)",
+            f"MAP {{'channel': {_one_of(8, 'web app shop')}, 'campaign': 'c' || draw(i, 9, 100)}}",
+        ),
+        Column(
+            "coupon",
+            "STRUCT(code VARCHAR, percent BIGINT)",
+            "if(draw(i, 10, 4) = 0, {code: 'SAVE' || draw(i, 11, 100), percent: 10}, NULL)",
+            optional=True,
+        ),
+    )
+    return _all_of("nested", 100_000, columns)
+
+
+def _wide() -> Workload:
+    def column(field: int) -> Column:
+        sql_type, template = _KINDS[field % len(_KINDS)]
+        value, optional = template.format(field), field // len(_KINDS) % 2 == 1
+        if optional:
+            value = f"if(draw(-i - 1, {field}, 2) = 0, {value}, NULL)"
+        return Column(f"field_{field}", sql_type, value, optional=optional)
+
+    return _all_of("wide", 25_000, tuple(map(column, range(200))))
+
+
 CLICKS, SPARSE, TINY = _clicks(), _sparse(), _tiny()
+# For the codecs alone.
+FLAT, NESTED, WIDE = replace(CLICKS, name="flat", default_records=200_000), _nested(), _wide()

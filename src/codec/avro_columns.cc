@@ -31,6 +31,7 @@ constexpr std::string_view kLogicalTag = "krabka.avro.logical";
 constexpr std::string_view kEnumTag = "krabka.avro.enum";
 constexpr std::string_view kSymbolsTag = "krabka.avro.enum.symbols";
 constexpr std::string_view kFixedTag = "krabka.avro.fixed";
+constexpr std::string_view kFixedSizeTag = "krabka.avro.fixed.size";
 constexpr std::string_view kUnionTag = "krabka.avro.union";
 
 /// A null takes a fixed-size column's whole width, so a larger `fixed` is plain binary.
@@ -91,16 +92,17 @@ class ColumnMaker {
   }
 
  private:
-  static FieldPtr Tagged(const FieldPtr& field, const Type& type) {
+  static FieldPtr Tagged(FieldPtr field, const Type& type) {
     if (type.kind == Kind::kEnum) {
-      return WithTag(*WithTag(*field, kEnumTag, type.name), kSymbolsTag,
-                     fmt::to_string(fmt::join(type.symbols, ",")));
+      field = WithTag(*field, kEnumTag, type.name);
+      field = WithTag(*field, kSymbolsTag, fmt::to_string(fmt::join(type.symbols, ",")));
     }
-    if (type.logical == "uuid" || type.logical == "timestamp-nanos") {
-      return WithTag(*field, kLogicalTag, type.logical);
+    if (type.kind == Kind::kFixed) {
+      field = WithTag(*field, kFixedTag, type.name);
+      field = WithTag(*field, kFixedSizeTag, std::to_string(type.size));
     }
-    const bool plain_fixed = type.kind == Kind::kFixed && !type.is_decimal();
-    return plain_fixed ? WithTag(*field, kFixedTag, type.name) : field;
+    const bool hidden = type.logical == "uuid" || type.logical == "timestamp-nanos";
+    return hidden ? WithTag(*field, kLogicalTag, type.logical) : field;
   }
 
   std::set<const Type*> open_;
@@ -130,9 +132,12 @@ std::string Logical(std::string_view base, std::string_view logical) {
   return fmt::format(R"({{"type":"{}","logicalType":"{}"}})", base, logical);
 }
 
-std::string Decimal(int precision, int scale) {
-  return fmt::format(R"({{"type":"bytes","logicalType":"decimal","precision":{},"scale":{}}})",
-                     precision, scale);
+/// The members of a decimal's schema, apart from its type.
+std::string DecimalMembers(const arrow::DataType& type) {
+  const auto& decimal = static_cast<const arrow::DecimalType&>(type);
+  const int scale = std::max(decimal.scale(), 0);
+  return fmt::format(R"("logicalType":"decimal","precision":{},"scale":{})",
+                     std::max(decimal.precision() + scale - decimal.scale(), scale), scale);
 }
 
 /// Empty if Avro has no such type.
@@ -142,12 +147,12 @@ std::string ScalarText(const arrow::Field& field) {
   if (IsUuid(*field.type()) || (logical == "uuid" && type.id() == arrow::Type::STRING)) {
     return Logical("string", "uuid");
   }
-  if (arrow::is_decimal(type.id())) {
-    const auto& decimal = static_cast<const arrow::DecimalType&>(type);
-    const int scale = std::max(decimal.scale(), 0);
-    return Decimal(std::max(decimal.precision() + scale - decimal.scale(), scale), scale);
+  if (arrow::is_decimal(type.id()) || type.id() == arrow::Type::UINT64) {
+    const bool is_integer = type.id() == arrow::Type::UINT64;
+    return fmt::format(R"({{"type":"bytes",{}}})", is_integer
+                                                       ? DecimalMembers(*arrow::decimal128(20, 0))
+                                                       : DecimalMembers(type));
   }
-  if (type.id() == arrow::Type::UINT64) return Decimal(20, 0);
   if (arrow::is_integer(type.id())) {
     return type.byte_width() < 4 || type.id() == arrow::Type::INT32 ? R"("int")" : R"("long")";
   }
@@ -243,11 +248,18 @@ class SchemaMaker {
   arrow::Result<std::string> Branch(const arrow::Field& field, const std::string& name,
                                     const std::string& path) {
     const std::string own = ValidFullName(field.name());
-    if (TagOf(field, kEnumTag).empty()) {
+    const std::string size = TagOf(field, kFixedSizeTag);
+    if (TagOf(field, kEnumTag).empty() && size.empty()) {
       const bool nests = arrow::is_list(field.type()->id());
       return Value(field, nests ? name + "_" + own : own, path);
     }
     if (!defined_.insert(own).second) return fmt::format(R"("{}")", own);
+    if (!size.empty()) {
+      std::string members = R"("size":)" + size;
+      if (IsUuid(*field.type())) members += R"(,"logicalType":"uuid")";
+      if (arrow::is_decimal(field.type()->id())) members += "," + DecimalMembers(*field.type());
+      return Named("fixed", own, members);
+    }
     std::string symbols;
     for (const auto symbol : std::views::split(TagOf(field, kSymbolsTag), ',')) {
       if (!symbols.empty()) symbols += ',';
