@@ -15,6 +15,7 @@ find_package(CLI11 REQUIRED)
 find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLiteCpp REQUIRED)
@@ -43,6 +44,8 @@ target_link_libraries(tailrace
           ${DUCKDB_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
 # Only tests use it, and optimising its HTTP server takes a minute.
 set_source_files_properties(src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Its headers lie beside the others, and its flags only matter on Windows.
+target_link_libraries(tailrace PRIVATE $<LINK_ONLY:protobuf::libprotobuf>)
 
 add_executable(tailrace_cli ${cli_sources})
 set_target_properties(tailrace_cli PROPERTIES OUTPUT_NAME tailrace)

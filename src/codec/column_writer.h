@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -68,6 +69,8 @@ class ColumnWriter {
   /// Makes a struct present.
   void SetValid(int64_t row) { validity_.data()[row >> 3] |= 1U << (row & 7); }
   bool IsValid(int64_t row) const { return (validity_.data()[row >> 3] >> (row & 7) & 1) != 0; }
+  /// Makes the rows that were never set zero or empty, instead of null. Only `Finish` may follow.
+  void SetAllValid() { std::fill_n(validity_.data(), validity_.size(), 0xff); }
 
   /// Makes a list or map present, and empty until `AddItem`.
   void OpenList(int64_t row) { Open(row, items_); }
