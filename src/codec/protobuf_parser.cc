@@ -77,16 +77,18 @@ void TidyOptions(pb::Message& part, ParsedFile& file) {
         TidyOptions(item, file);
         continue;
       }
-      auto& option = static_cast<pb::UninterpretedOption&>(item);
+      const auto& option = static_cast<const pb::UninterpretedOption&>(item);
       if (option.name().empty() ||
           std::ranges::any_of(option.name(), &pb::UninterpretedOption::NamePart::is_extension)) {
         continue;
       }
-      if (option.name(0).name_part() == kMaskedMapEntry) {
-        option.mutable_name(0)->set_name_part("map_entry");
+      if (option.name(0).name_part() == kMaskedMapEntry &&
+          part.GetDescriptor() == pb::MessageOptions::descriptor()) {
+        static_cast<pb::MessageOptions&>(part).set_map_entry(option.identifier_value() == "true");
         file.shows_entries = true;
+      } else {
+        kept.push_back(option);
       }
-      kept.push_back(option);
     }
     if (are_options) reflection.ClearField(&part, field);
     for (const auto& option : kept) reflection.AddMessage(&part, field)->CopyFrom(option);
@@ -136,7 +138,12 @@ const pb::FileDescriptor* WellKnownFile(std::string_view path) {
 bool IsBundled(std::string_view path) { return WellKnownFile(path) || BundledFile(path); }
 
 Special SpecialOf(const pb::Descriptor& message) {
-  if (message.options().map_entry()) return Special::kMapEntry;
+  // An entry's shape is checked only where a map uses it.
+  for (int index = 0; message.containing_type() && index < message.containing_type()->field_count();
+       ++index) {
+    const pb::FieldDescriptor& field = *message.containing_type()->field(index);
+    if (field.is_map() && field.message_type() == &message) return Special::kMapEntry;
+  }
   // Only the bundled files are sure to have the fields that these names promise.
   if (WellKnownFile(message.file()->name()) == nullptr) return Special::kNone;
   const std::string_view file = message.file()->name().substr(kWellKnownFolder.size());
