@@ -16,6 +16,7 @@ from bench.job import Job
 from bench.lake_jobs import arrow_job, json_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
+from bench.protobuf import PROTOBUF
 from bench.report import latency_table, throughput_table
 from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
@@ -30,7 +31,7 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "filter": (filter_job, CLICKS),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)
-        for wire in (AVRO,)
+        for wire in (AVRO, PROTOBUF)
         for verb, job in (("decode", decode_job), ("encode", encode_job))
         for workload in (FLAT, NESTED, WIDE)
     },

@@ -53,5 +53,5 @@ def _values(source: Input) -> Iterator[bytes]:
 
 
 AVRO = WireFormat(
-    "avro", _schema, _values, "arrow-avro", SHARE / "rust_loop" / "release" / "avro_decode"
+    "avro", _schema, _values, "arrow-avro", (SHARE / "rust_loop" / "release" / "avro_decode",)
 )

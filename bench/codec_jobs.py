@@ -27,7 +27,7 @@ class WireFormat:
     schema: Callable[[Input], str]
     values: Callable[[Input], Iterator[bytes]]  # Written by another library, framed with the id 1.
     peer_name: str
-    peer: Path  # Takes the driver's last four arguments.
+    peer: tuple[object, ...]  # A command that takes the driver's last four arguments.
 
 
 @cache
@@ -92,7 +92,7 @@ def decode_job(wire: WireFormat, _: Kafka, source: Input) -> Job:
         source.records,
         {
             "Tailrace": partial(_decode, wire, source, [DRIVER, "decode", wire.name]),
-            wire.peer_name: partial(_decode, wire, source, [wire.peer]),
+            wire.peer_name: partial(_decode, wire, source, [*wire.peer]),
         },
     )
 
