@@ -9,7 +9,7 @@ SHARE := $(TAILRACE_ENV)/share/tailrace
 MAVEN := mvn --batch-mode --quiet
 PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
-.PHONY: env python-packages kafka-jars configure build build-all demo test test-corpus
+.PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: $(PEERS) bench format lint lint-python lint-cpp
 .DEFAULT_GOAL := build
 
@@ -37,6 +37,12 @@ kafka-jars: env
 	$(call once,testbed/pom.xml,rm -rf "$(SHARE)/kafka" && \
 	  $(MAVEN) --file testbed dependency:copy-dependencies -DoutputDirectory="$(SHARE)/kafka")
 
+registry-jars: env
+	$(call once,testbed/apicurio.txt,rm -rf "$(SHARE)/apicurio" && \
+	  $(MAVEN) --file testbed dependency:copy -Dartifact=$$(cat testbed/apicurio.txt) \
+	    -DoutputDirectory="$(SHARE)/apicurio" && \
+	  cd "$(SHARE)/apicurio" && tar --extract --file *.tar.gz && rm *.tar.gz)
+
 configure: env
 	@test -e build/release/build.ninja || cmake --preset release
 
@@ -49,7 +55,7 @@ build-all: configure
 demo: build
 	build/release/tailrace demo
 
-test: build-all python-packages kafka-jars
+test: build-all python-packages kafka-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
 	python -m pytest $(ARGS)
 

@@ -24,8 +24,9 @@ void RegisterSecrets(std::span<char*> arguments) {
   bool after_x = false;
   for (std::string_view argument : arguments) {
     if (IsSecretProperty(pending_property)) RegisterSecret(argument);  // As in `-X name value`.
-    const bool is_x = argument == "-X";
-    if (argument.starts_with("-X")) argument.remove_prefix(2);
+    if (argument.contains("://")) WithoutUserInUrl({std::string(argument)});
+    const bool is_x = argument == "-X" || argument == "-R";
+    if (argument.starts_with("-X") || argument.starts_with("-R")) argument.remove_prefix(2);
     pending_property = after_x && !argument.contains('=') ? argument : "";
     after_x = is_x;
     for (size_t at = 0; (at = argument.find('=')) != std::string_view::npos;) {
@@ -102,23 +103,37 @@ class Verb {
     });
   }
 
-  void Kafka(ClientOptions& kafka) {
+  void Kafka(KafkaSpec& kafka) {
     Text("-b,--brokers", "HOST:PORT", kafka.brokers, "Kafka brokers, comma-separated")
         ->required()
         ->check([](const std::string& brokers) { return CheckBrokers(brokers).message(); });
-    Parsed("-X", "NAME=VALUE", "A librdkafka property; may be repeated",
-           [&kafka](const std::string& text) {
+    Properties("-X", "A librdkafka property", kafka.properties, CheckClientProperty);
+    Parsed("--registry", "URL", "A schema registry",
+           [&kafka](const std::string& url) { return CheckRegistryUrl(kafka.registry = url); });
+    Properties("-R", "A property of the registry's client", kafka.registry_client,
+               CheckRegistryProperty);
+  }
+
+  void Properties(const std::string& flag, const std::string& help,
+                  std::map<std::string, std::string>& properties,
+                  arrow::Status (*check)(const std::string&, const std::string&)) {
+    Parsed(flag, "NAME=VALUE", help + "; may be repeated",
+           [flag, check, &properties](const std::string& text) {
              const size_t equals = text.find('=');
-             if (equals == std::string::npos) return ConfigFault("write it as -X property=value");
+             if (equals == std::string::npos)
+               return ConfigFault("write it as " + flag + " property=value");
              const std::string name = text.substr(0, equals);
-             return CheckClientProperty(name, kafka.properties[name] = text.substr(equals + 1));
+             return check(name, properties[name] = text.substr(equals + 1));
            })
         ->take_all();
   }
 
-  void Encoding(Format& format, Compression& compression) {
-    Word("--format", format, "The values' format (default json)");
-    Word("--compression", compression, "Of each value (default none)");
+  template <typename Options>
+  void Encoding(Options& options) {
+    Word("--format", options.format, "The values' format (default json)");
+    Word("--compression", options.compression, "Of each value (default none)");
+    Text("--schema", "FILE", options.schema, "An .avsc, .proto or JSON Schema file");
+    Text("--message", "NAME", options.message, "A Protobuf message (default: the first)");
   }
 
   void File(std::string& file) { Text("FILE", "", file, "A pipeline file (.toml)")->required(); }
@@ -232,7 +247,7 @@ class CommandLine {
     verb.Kafka(ingest_.kafka);
     verb.Text("--catalog", "sqlite:PATH", ingest_.lake.catalog, "The lake's catalog")->required();
     verb.Text("--data", "DIR", ingest_.lake.data, "Where a new lake keeps its files");
-    verb.Encoding(ingest_.source.format, ingest_.source.compression);
+    verb.Encoding(ingest_.source);
     verb.Text("--name", "NAME", ingest_.name,
               "Names the pipeline and its consumer group (default: from the topics and the lake)");
     verb.Place("--start", ingest_.source.start, "Where a new pipeline begins (default earliest)");
@@ -283,7 +298,7 @@ class CommandLine {
                     [this] { return Tail(tail_, json_); });
     verb.Text("TOPIC", "", tail_.topic, "The topic to read")->required();
     verb.Kafka(tail_.kafka);
-    verb.Encoding(tail_.format, tail_.compression);
+    verb.Encoding(tail_.source);
     verb.Place("--start", tail_.start, "Where to begin (default earliest)");
     verb.Number("-n,--limit", tail_.limit, INT64_MAX, "Stop after this many rows");
     verb.Flag("-f,--follow", tail_.follow, "Go on past the topic's present end");
@@ -300,12 +315,14 @@ class CommandLine {
     verb.Text("TOPIC", "", produce_.topic, "The topic to write, made if need be")->required();
     verb.Text("FILE", "", produce_.file, "JSON Lines (default: standard input)");
     verb.Kafka(produce_.kafka);
-    verb.Encoding(produce_.encoding.format, produce_.encoding.compression);
+    verb.Encoding(produce_.encoding);
+    verb.Text("--subject", "NAME", produce_.encoding.subject,
+              "With --registry (default {topic}-value)");
     verb.List("--key", "FIELD", produce_.encoding.key,
               "Key each record by these fields, comma-separated: as text if one, else as JSON")
         ->delimiter(',');
     verb.List("--column-type", "'NAME TYPE'", produce_.encoding.column_types,
-              "For arrow, pins a column's type; may be repeated");
+              "For arrow or a derived schema, pins a column's type; may be repeated");
     verb.Number("--partitions", produce_.partitions, kMostPartitions,
                 "For a new topic (default: the broker's)");
   }

@@ -38,7 +38,7 @@ using Feed = std::function<arrow::Result<Records>()>;
 
 PipelineSpec DemoPipeline(const ClientOptions& kafka, const LakeOptions& lake) {
   // Each run has a new broker, so it is a new pipeline, which `start` lets add to an old table.
-  PipelineSpec spec = IngestPipeline(kafka, lake, {.topics = {kTopic}, .start = Start{}});
+  PipelineSpec spec = IngestPipeline({kafka}, lake, {.topics = {kTopic}, .start = Start{}});
   spec.name = "demo-" + NewUuid().substr(0, 8);
   spec.commit_every = std::chrono::milliseconds(100);
   return spec;

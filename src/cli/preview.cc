@@ -9,6 +9,7 @@
 #include "cli/console.h"
 #include "cli/display.h"
 #include "cli/verbs.h"
+#include "pipeline/codecs.h"
 #include "tailrace/pipeline/inspect.h"
 
 namespace tailrace::cli {
@@ -36,7 +37,8 @@ class Report {
     return arrow::Status::OK();
   }
 
-  arrow::Status AddTopic(const SinkSpec& sink, const std::vector<TestRecord>& outputs) {
+  arrow::Status AddTopic(const SinkSpec& sink, const std::vector<TestRecord>& outputs,
+                         const std::shared_ptr<Registry>& registry) {
     RecordsBuilder builder;
     for (const TestRecord& record : outputs) builder.Append(ViewOf(record, kNoOffset));
     const Records records = builder.Finish({sink.topic, kAnyPartition});
@@ -47,8 +49,7 @@ class Report {
       items.push_back(EnvelopeJson(row, record, kAnyPartition));
       return arrow::Status::OK();
     };
-    ARROW_RETURN_NOT_OK(ShowRecords(records, sink.format.value_or(Format::kJson),
-                                    sink.compression.value_or(Compression::kNone), add));
+    ARROW_RETURN_NOT_OK(ShowRecords(records, ReaderOf(sink, registry.get()), registry, add));
     text_ += fmt::format("Topic {}: {}\n{}\n", Quoted(sink.topic), Count(records.size(), "record"),
                          grid.TakePage());
     topics_.push_back(fmt::format("{}:[{}]", JsonString(sink.topic), fmt::join(items, ",")));
@@ -118,8 +119,8 @@ arrow::Status Preview(const std::string& file, const PreviewArguments& arguments
   }
   if (result.tables.empty() && StagesOf(draft.spec).front().to_lake) report.AddNoTables();
   for (const auto& [topic, records] : result.topics) {
-    ARROW_RETURN_NOT_OK(
-        report.AddTopic(*std::ranges::find(draft.spec.sinks, topic, &SinkSpec::topic), records));
+    ARROW_RETURN_NOT_OK(report.AddTopic(
+        *std::ranges::find(draft.spec.sinks, topic, &SinkSpec::topic), records, result.registry));
   }
   report.AddRejects(result.rejects);
   return json ? PrintJson(report.json()) : Print(report.text());

@@ -132,7 +132,10 @@ class Sender {
 
 arrow::Status Produce(const ProduceArguments& arguments, bool json) {
   ARROW_RETURN_NOT_OK(CheckTopicName(arguments.topic));
-  ARROW_ASSIGN_OR_RAISE(LineEncoder encoder, LineEncoder::Make(arguments.encoding));
+  ARROW_ASSIGN_OR_RAISE(const auto registry, RegistryFor(arguments.kafka));
+  ARROW_ASSIGN_OR_RAISE(LineEncoder encoder, RetryBriefly([&] {
+                          return LineEncoder::Make(arguments.encoding, arguments.topic, registry);
+                        }));
   ARROW_ASSIGN_OR_RAISE(auto reader, LineReader::Open(arguments.file, kJsonMaxBytes));
   ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(arguments.kafka));
   ARROW_ASSIGN_OR_RAISE(const auto producer, MakeProducer(arguments.kafka));

@@ -85,6 +85,9 @@ arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, 
   for (const std::string& topic : arguments.source.topics) {
     ARROW_RETURN_NOT_OK(CheckTopicName(topic));
   }
+  if (std::string& schema = draft.spec.sources[0].schema; !schema.empty()) {
+    schema = std::filesystem::absolute(schema);
+  }
   if (!arguments.name.empty()) draft.spec.name = arguments.name;
   CheckSpec(draft.spec, draft.problems);
   if (!arguments.print_config) {

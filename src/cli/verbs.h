@@ -20,7 +20,7 @@ struct JobArguments {
 };
 
 struct IngestArguments {
-  ClientOptions kafka;
+  KafkaSpec kafka;
   LakeOptions lake;
   SourceSpec source;
   std::string name;
@@ -40,10 +40,10 @@ struct PreviewArguments {
 };
 
 struct TailArguments {
-  ClientOptions kafka;
+  KafkaSpec kafka;
   std::string topic;
-  Format format = Format::kJson;
-  Compression compression = Compression::kNone;
+  /// Only for how values are decoded.
+  SourceSpec source;
   Start start;
   int64_t limit = INT64_MAX;
   bool follow = false;
@@ -51,7 +51,7 @@ struct TailArguments {
 };
 
 struct ProduceArguments {
-  ClientOptions kafka;
+  KafkaSpec kafka;
   std::string topic;
   std::string file = "-";
   LineEncoderOptions encoding;

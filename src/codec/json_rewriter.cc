@@ -240,9 +240,11 @@ class JsonRewriter::Walker {
 
  private:
   void FromPair(ondemand::value pair, const JsonShape& map) {
+    constexpr const char* kNoPair = "is a map, and has an entry that is not a key and a value";
     int count = 0;
     for (auto item : pair.get_array()) {
-      if (count == 2 || (count == 0 && item.type() == json_type::null)) break;
+      if (count == 2) Refuse(map, kNoPair);
+      if (count == 0 && item.type() == json_type::null) Refuse(map, "has a null key");
       const int64_t start = out_->size();
       FromConnect(item.value(), map.children[count]);
       if (count++ == 1) continue;
@@ -253,7 +255,7 @@ class JsonRewriter::Walker {
       }
       Put(':');
     }
-    if (count != 2) Refuse(map, "is a map, and has an entry that is not a key and a value");
+    if (count != 2) Refuse(map, kNoPair);
   }
 
   void FitObject(ondemand::value value, const JsonShape& shape) {

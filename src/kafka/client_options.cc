@@ -75,8 +75,9 @@ arrow::Status CheckClientProperty(const std::string& name, const std::string& va
 }
 
 bool IsSecretProperty(std::string_view name) {
-  constexpr std::string_view kMarks[] = {"password", "passphrase",  "secret",
-                                         "key.pem",  "jaas.config", "oauthbearer.config"};
+  constexpr std::string_view kMarks[] = {"password",       "passphrase",  "secret",
+                                         "key.pem",        "jaas.config", "oauthbearer.config",
+                                         "auth.user.info", "auth.token"};
   return std::ranges::any_of(
       kMarks, [folded = Lower(name)](std::string_view mark) { return folded.contains(mark); });
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include <arrow/result.h>
 
@@ -11,11 +12,30 @@
 
 namespace tailrace {
 
-/// A failure is a configuration fault.
+/// Nothing for a format that never has a schema.
+std::optional<SchemaFormat> SchemaFormatOf(Format format);
+/// Whether records cannot be read without one.
+inline bool NeedsSchema(Format format) {
+  return format == Format::kAvro || format == Format::kProtobuf;
+}
+/// Whether the sink writes its values by a schema. JSON has one only if the sink asks.
+bool HasSchema(const SinkSpec& sink);
+
+// `registry` may be null. Each failure is a configuration fault.
+
 arrow::Result<std::shared_ptr<Decoder>> DecoderFor(const SourceSpec& source,
+                                                   std::shared_ptr<Registry> registry = nullptr,
                                                    bool infer_nested = false);
 
-std::shared_ptr<Encoder> EncoderFor(Format format, Compression compression);
+arrow::Result<std::shared_ptr<Encoder>> EncoderFor(const SinkSpec& sink,
+                                                   std::shared_ptr<Registry> registry = nullptr);
+
+/// Null for a sink without `key`.
+arrow::Result<std::shared_ptr<Encoder>> KeyEncoderFor(const SinkSpec& sink,
+                                                      std::shared_ptr<Registry> registry);
+
+/// A source that reads what `sink` writes.
+SourceSpec ReaderOf(const SinkSpec& sink, const Registry* registry);
 
 /// Decodes `records` where no sink owns the schema: `schema` grows as they need. Calls `take` for
 /// each piece, in order; there are several only if the records inflate to very much.

@@ -23,7 +23,7 @@ std::string NameFor(const std::vector<std::string>& topics) {
 
 }  // namespace
 
-PipelineSpec IngestPipeline(ClientOptions kafka, LakeOptions lake, SourceSpec source) {
+PipelineSpec IngestPipeline(KafkaSpec kafka, LakeOptions lake, SourceSpec source) {
   std::vector<std::string>& topics = source.topics;
   std::ranges::sort(topics);
   topics.erase(std::ranges::unique(topics).begin(), topics.end());

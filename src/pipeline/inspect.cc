@@ -9,6 +9,8 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "pipeline/codecs.h"
+#include "pipeline/line_encoder.h"
 #include "pipeline/line_reader.h"
 #include "pipeline/lineage.h"
 #include "pipeline/sample.h"
@@ -72,8 +74,27 @@ arrow::Result<Records> ReadWhole(const std::string& path, const TopicPartition& 
   return builder.Finish(origin);
 }
 
+/// Makes JSON Lines into the records that a source with a schema reads.
+arrow::Status EncodeLines(const std::string& path, const SourceSpec& source,
+                          const std::shared_ptr<Registry>& registry, std::vector<Records>& sample) {
+  ARROW_ASSIGN_OR_RAISE(
+      LineEncoder encoder,
+      LineEncoder::Make(
+          {.format = source.format, .schema = source.schema, .message = source.message},
+          source.topics.front(), source.framing == Framing::kNone ? nullptr : registry));
+  for (Records& lines : sample) {
+    ARROW_ASSIGN_OR_RAISE(const auto output, encoder.Encode(lines, INT64_MAX));
+    if (const auto& bad = output.bad_line) {
+      return ConfigFault(fmt::format("{} line {}: {}", Printable(path), bad->number, bad->why));
+    }
+    lines = output.records;
+  }
+  return arrow::Status::OK();
+}
+
 arrow::Result<std::vector<Records>> SampleFile(const std::string& path, const SourceSpec& source,
-                                               int64_t records) {
+                                               int64_t records,
+                                               const std::shared_ptr<Registry>& registry) {
   const TopicPartition origin{source.topics.front(), 0};
   if (source.format == Format::kArrow) {
     const auto whole = ReadWhole(path, origin);
@@ -89,6 +110,7 @@ arrow::Result<std::vector<Records>> SampleFile(const std::string& path, const So
     bytes += lines.bytes();
     sample.push_back(lines);
   }
+  if (NeedsSchema(source.format)) ARROW_RETURN_NOT_OK(EncodeLines(path, source, registry, sample));
   return sample;
 }
 
@@ -156,12 +178,13 @@ arrow::Status PipeSome(const std::vector<Records>& sample, int64_t records, Test
 
 }  // namespace
 
-arrow::Result<Plan> CheckPipeline(PipelineSpec& spec, Problems& problems) {
+arrow::Result<Plan> CheckPipeline(PipelineSpec& spec, Problems& problems,
+                                  std::shared_ptr<Registry> registry) {
   ARROW_RETURN_NOT_OK(CheckLake(spec, problems));
   const auto sample = [&](const SourceSpec& source) {
     return SampleKafka(spec, source, kSampleRecords);
   };
-  ARROW_ASSIGN_OR_RAISE(Plan plan, PlanPipeline(spec, sample, problems));
+  ARROW_ASSIGN_OR_RAISE(Plan plan, PlanPipeline(spec, sample, problems, std::move(registry)));
   if (problems.empty()) WarnOfUnreadSources(spec);
   return plan;
 }
@@ -172,17 +195,20 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
   ARROW_RETURN_NOT_OK(PlanPipeline(spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
   ARROW_ASSIGN_OR_RAISE(const auto inputs, PrepareForPreview(spec, options));
+  ARROW_ASSIGN_OR_RAISE(const auto registry, RegistryFor(spec.kafka, /*dry_run=*/true));
+  if (registry) registry->set_patience_ms(Registry::kEndlessPatienceMs);
 
   std::map<std::string, std::vector<Records>> samples;
   const int64_t records = std::max(options.records, kSampleRecords);
   for (const SourceSpec& source : spec.sources) {
     const auto input = inputs.find(source.name);
-    ARROW_ASSIGN_OR_RAISE(samples[source.name], input == inputs.end()
-                                                    ? SampleKafka(spec, source, records)
-                                                    : SampleFile(input->second, source, records));
+    ARROW_ASSIGN_OR_RAISE(samples[source.name],
+                          input == inputs.end()
+                              ? SampleKafka(spec, source, records)
+                              : SampleFile(input->second, source, records, registry));
   }
   const auto sample = [&](const SourceSpec& source) { return samples.at(source.name); };
-  ARROW_ASSIGN_OR_RAISE(const Plan plan, PlanPipeline(spec, sample, draft.problems));
+  ARROW_ASSIGN_OR_RAISE(const Plan plan, PlanPipeline(spec, sample, draft.problems, registry));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
 
   ARROW_ASSIGN_OR_RAISE(const auto driver, TestDriver::Make(plan.topology));
@@ -193,7 +219,7 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
     ARROW_RETURN_NOT_OK(PipeSome(batches, options.records, *driver));
     for (const Records& batch : batches) piped_topics.insert(batch.origin().topic);
   }
-  PreviewResult result{.rejects = driver->DrainRejects()};
+  PreviewResult result{.rejects = driver->DrainRejects(), .registry = registry};
   for (const std::string& table : driver->table_names()) {
     ARROW_ASSIGN_OR_RAISE(result.tables[table], driver->Table(table));
   }

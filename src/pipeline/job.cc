@@ -11,6 +11,7 @@
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
 #include "tailrace/pipeline/inspect.h"
+#include "topology/topic_writer.h"
 
 namespace tailrace {
 namespace {
@@ -57,9 +58,14 @@ class PipelineJob::State {
 
  private:
   arrow::Status Prepare() {
-    ARROW_ASSIGN_OR_RAISE(const Plan plan,
-                          waiter_.RetryFor([&] { return CheckPipeline(spec_, problems_); }));
+    const auto registry = RegistryFor(spec_.kafka);
+    ARROW_ASSIGN_OR_RAISE(const Plan plan, waiter_.RetryFor([&] {
+      return CheckPipeline(spec_, problems_, registry.ValueOr(nullptr));
+    }));
     ARROW_RETURN_NOT_OK(problems_.ToStatus());
+    ARROW_RETURN_NOT_OK(registry.status());
+    if (*registry)
+      ARROW_RETURN_NOT_OK(WithLine(waiter_.Retry([&] { return Prewarm(plan.topology); })));
     ARROW_ASSIGN_OR_RAISE(cluster_, MakeCluster(spec_.kafka));
     if (spec_.lake) {
       ARROW_ASSIGN_OR_RAISE(lake_,

@@ -30,11 +30,13 @@ struct Keys<PipelineSpec> {
 };
 
 template <>
-struct Keys<ClientOptions> {
+struct Keys<KafkaSpec> {
   static constexpr Scope kScope = Scope::kKafkaKey;
   static void ForEach(auto&& visit) {
     visit("brokers", &ClientOptions::brokers);
     visit("client", &ClientOptions::properties);
+    visit("registry", &KafkaSpec::registry);
+    visit("registry_client", &KafkaSpec::registry_client);
   }
 };
 
@@ -64,6 +66,10 @@ struct Keys<SourceSpec> {
     visit("on_mismatch", &SourceSpec::on_mismatch);
     visit("on_unknown_field", &SourceSpec::on_unknown_field);
     visit("time_unit", &SourceSpec::time_unit);
+    visit("schema", &SourceSpec::schema);
+    visit("message", &SourceSpec::message);
+    visit("framing", &SourceSpec::framing);
+    visit("envelope", &SourceSpec::envelope);
   }
 };
 
@@ -87,6 +93,11 @@ struct Keys<SinkSpec> {
     visit("key", &SinkSpec::key);
     visit("key_format", &SinkSpec::key_format);
     visit("delivery", &SinkSpec::delivery);
+    visit("schema", &SinkSpec::schema);
+    visit("message", &SinkSpec::message);
+    visit("subject", &SinkSpec::subject);
+    visit("registration", &SinkSpec::registration);
+    visit("framing", &SinkSpec::framing);
   }
 };
 

@@ -9,8 +9,10 @@
 #include "base/text.h"
 #include "pipeline/codecs.h"
 #include "pipeline/json_text.h"
+#include "pipeline/schema_file.h"
 #include "pipeline/words.h"
 #include "tailrace/base/status.h"
+#include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace {
@@ -33,7 +35,10 @@ arrow::Result<Text> KeyOf(const std::vector<UntypedField>& fields,
                                     Quoted(name), " for the key");
     }
     const UntypedValue& value = std::ranges::find_if(fields, is_key)->value;
-    if (names.size() == 1) return TextOf(value);
+    if (names.size() == 1) {
+      if (value.kind != UntypedValue::Kind::kOther) return TextOf(value);
+      return CanonicalJson(value.text);
+    }
     object += object.empty() ? '{' : ',';
     AppendJsonString(name, object);
     object += ':';
@@ -43,7 +48,7 @@ arrow::Result<Text> KeyOf(const std::vector<UntypedField>& fields,
       object += value.text;
     }
   }
-  return object + '}';
+  return CanonicalJson(object + '}');
 }
 
 /// The value for a format that has no fields.
@@ -92,8 +97,9 @@ arrow::Result<Records> Compress(const Records& records, Compression compression,
   const auto values = arrow::RecordBatch::Make(arrow::schema({{"value", arrow::binary()}}),
                                                records.size(), {records.columns().values});
   RecordsBuilder builder;
-  ARROW_RETURN_NOT_OK(
-      AppendEncoded(*EncoderFor(Format::kBytes, compression), values, records, builder, bad));
+  ARROW_ASSIGN_OR_RAISE(const auto encoder,
+                        EncoderFor({.format = Format::kBytes, .compression = compression}));
+  ARROW_RETURN_NOT_OK(AppendEncoded(*encoder, values, records, builder, bad));
   return builder.Finish(records.origin());
 }
 
@@ -111,22 +117,92 @@ void CheckSizes(const Records& records, int64_t max_record_bytes, std::optional<
   }
 }
 
+/// The nearest that JSON can fill. Nulls are left for the encoder to judge.
+std::shared_ptr<arrow::Field> Fillable(const arrow::Field& field) {
+  std::shared_ptr<arrow::DataType> type = field.type();
+  arrow::FieldVector inner = type->fields();
+  for (auto& child : inner) child = Fillable(*child);
+  if (type->id() == arrow::Type::STRUCT) {
+    type = arrow::struct_(inner);
+  } else if (type->id() == arrow::Type::LIST) {
+    type = arrow::list(inner[0]);
+  } else if (type->id() == arrow::Type::MAP) {
+    type = arrow::map(inner[0]->type()->field(0)->type(), inner[0]->type()->field(1)->type());
+  } else if (type->id() == arrow::Type::FIXED_SIZE_BINARY) {
+    type = arrow::binary();
+  } else if (type->id() == arrow::Type::TIME32) {
+    type = arrow::time64(arrow::TimeUnit::MICRO);
+  }
+  return arrow::field(field.name(), type);
+}
+
+/// The columns of the schema that `sink` is to write with, or none if it is to derive one.
+arrow::Result<arrow::FieldVector> ChooseSchema(SinkSpec& sink, Registry* registry) {
+  const SchemaFormat format = *SchemaFormatOf(*sink.format);
+  SchemaText schema;
+  if (!sink.schema.empty()) {
+    ARROW_ASSIGN_OR_RAISE(schema, ReadSchemaFile(sink.schema, format));
+  } else if (!registry) {
+    return ConfigFault(fmt::format("the format {} needs a schema. Give --registry or --schema",
+                                   Spell(*sink.format)));
+  } else {
+    const std::string subject =
+        ReplaceAll(ReplaceAll(sink.subject, "{topic}", sink.topic), "{record}",
+                   sink.message.empty() ? "Value" : sink.message);
+    ARROW_ASSIGN_OR_RAISE(const Registry::Entry latest, registry->Latest(subject));
+    if (!latest || latest->format != format) return arrow::FieldVector();
+    registry->Seed(*latest, subject);  // So that the encoder sees this very version.
+    sink.registration = Registration::kUseLatest;
+    schema = latest->schema;
+  }
+  ARROW_ASSIGN_OR_RAISE(auto columns, ColumnsOfSchema(format, schema, sink.message));
+  for (auto& column : columns) column = Fillable(*column);
+  return columns;
+}
+
 }  // namespace
 
-arrow::Result<LineEncoder> LineEncoder::Make(LineEncoderOptions options) {
+arrow::Result<LineEncoder> LineEncoder::Make(LineEncoderOptions options, const std::string& topic,
+                                             const std::shared_ptr<Registry>& registry) {
+  SinkSpec sink{.topic = topic,
+                .format = options.format,
+                .schema = options.schema,
+                .message = options.message,
+                .subject = options.subject};
+  if (registry && sink.subject.empty()) sink.subject = "{topic}-value";
+  const bool has_schema = HasSchema(sink);
+  if ((!has_schema && !(sink.schema + sink.message + sink.subject).empty()) ||
+      (!registry && !sink.subject.empty())) {
+    return ConfigFault(
+        "--registry, --schema and --message are for avro, protobuf and json, and --subject needs "
+        "--registry");
+  }
+  arrow::FieldVector columns;
+  if (has_schema) {
+    ARROW_ASSIGN_OR_RAISE(columns, ChooseSchema(sink, registry.get()));
+  }
   LineEncoder encoder;
-  if (options.format == Format::kArrow) {
-    ARROW_ASSIGN_OR_RAISE(encoder.decoder_, DecoderFor({.column_types = options.column_types}));
-    encoder.schema_ = encoder.decoder_->columns();
+  if (columns.empty() && (has_schema || options.format == Format::kArrow)) {
+    ARROW_ASSIGN_OR_RAISE(encoder.decoder_, DecoderFor({.column_types = options.column_types},
+                                                       nullptr, /*infer_nested=*/has_schema));
   } else if (!options.column_types.empty()) {
-    return ConfigFault("column types apply only to the format arrow. Remove them");
+    return ConfigFault(
+        "column types apply only to the format arrow, or to a schema that is derived. Remove them");
+  } else if (has_schema) {
+    ARROW_ASSIGN_OR_RAISE(encoder.decoder_,
+                          MakeJsonDecoder({.columns = std::move(columns),
+                                           .on_unknown_field = OnUnknownField::kReject}));
+  }
+  if (encoder.decoder_) {
+    encoder.schema_ = encoder.decoder_->columns();
+    ARROW_ASSIGN_OR_RAISE(encoder.encoder_, EncoderFor(sink, registry));
   }
   encoder.options_ = std::move(options);
   return encoder;
 }
 
 Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) const {
-  const bool has_fields = options_.format == Format::kJson || options_.format == Format::kArrow;
+  const bool has_fields = options_.format != Format::kText && options_.format != Format::kBytes;
   RecordsBuilder builder;
   const auto append = [&](RecordView line) -> arrow::Status {
     if (const auto why = WhyNotJson(*line.value)) {
@@ -162,8 +238,7 @@ Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) 
   return builder.Finish(lines.origin());
 }
 
-arrow::Result<Records> LineEncoder::ToArrow(const Records& lines, std::optional<BadLine>& bad) {
-  const auto encoder = EncoderFor(Format::kArrow, Compression::kNone);
+arrow::Result<Records> LineEncoder::Transcode(const Records& lines, std::optional<BadLine>& bad) {
   RecordsBuilder builder;
   const auto take = [&](const Records& piece, const Decoded& decoded) {
     if (!bad && !decoded.faults.empty()) {
@@ -171,7 +246,7 @@ arrow::Result<Records> LineEncoder::ToArrow(const Records& lines, std::optional<
       bad = {piece[fault.index].offset, decoded.faults.detail(fault)};
     }
     if (bad) return arrow::Status::OK();
-    return AppendEncoded(*encoder, WithPayloadNames(*decoded.rows), piece, builder, bad);
+    return AppendEncoded(*encoder_, WithPayloadNames(*decoded.rows), piece, builder, bad);
   };
   ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder_, lines, schema_, take));
   return builder.Finish(lines.origin());
@@ -182,8 +257,8 @@ arrow::Result<LineEncoder::Output> LineEncoder::Encode(const Records& lines,
   if (lines.empty()) return Output();
   std::optional<BadLine> bad;
   Records records = AddKeys(lines, bad);
-  if (!bad && options_.format == Format::kArrow) {
-    ARROW_ASSIGN_OR_RAISE(records, ToArrow(records, bad));
+  if (!bad && decoder_) {
+    ARROW_ASSIGN_OR_RAISE(records, Transcode(records, bad));
   }
   if (!bad && options_.compression != Compression::kNone) {
     ARROW_ASSIGN_OR_RAISE(records, Compress(records, options_.compression, bad));

@@ -18,8 +18,12 @@ struct LineEncoderOptions {
   Compression compression = Compression::kNone;
   /// The fields that make each record's key: as text if there is one, else as a JSON object.
   std::vector<std::string> key;
-  /// For Arrow: columns whose types are not to be inferred.
+  /// Where columns are inferred: those whose types are not.
   std::vector<std::string> column_types;
+  /// As for a sink. Without `schema`, the subject's latest is used, or else one is derived.
+  std::string schema;
+  std::string message;
+  std::string subject;
 };
 
 /// Turns the JSON Lines that `LineReader` gives into records of any format.
@@ -37,8 +41,10 @@ class LineEncoder {
     std::optional<BadLine> bad_line;
   };
 
-  /// A failure is a configuration fault.
-  static arrow::Result<LineEncoder> Make(LineEncoderOptions options);
+  /// With a `registry`, Avro, Protobuf and JSON are framed. A failure is a configuration fault, or
+  /// an outage of the registry.
+  static arrow::Result<LineEncoder> Make(LineEncoderOptions options, const std::string& topic,
+                                         const std::shared_ptr<Registry>& registry);
 
   /// A line is bad too if its record takes more than `max_record_bytes`.
   arrow::Result<Output> Encode(const Records& lines, int64_t max_record_bytes);
@@ -46,10 +52,12 @@ class LineEncoder {
  private:
   // Each step stops at the first bad line, which it puts in `bad`.
   Records AddKeys(const Records& lines, std::optional<BadLine>& bad) const;
-  arrow::Result<Records> ToArrow(const Records& lines, std::optional<BadLine>& bad);
+  arrow::Result<Records> Transcode(const Records& lines, std::optional<BadLine>& bad);
 
   LineEncoderOptions options_;
+  /// Null unless lines go by way of columns.
   std::shared_ptr<Decoder> decoder_;
+  std::shared_ptr<Encoder> encoder_;
   std::shared_ptr<arrow::Schema> schema_;
 };
 

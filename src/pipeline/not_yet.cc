@@ -19,17 +19,11 @@ struct Feature {
 const std::vector<Feature>& Features() {
   using enum Scope;
   static const std::vector<Feature> features = {
-      {"Avro, Protobuf and schemas",
-       "Use the format json, arrow, text or bytes, with `columns` for fixed types",
-       {{kFormat, {"avro", "protobuf"}},
-        {kFlag, {"ingest --registry", "tail --registry", "produce --registry"}},
-        {kKafkaKey, {"registry"}},
-        {kSourceKey, {"schema", "message"}},
-        {kSinkKey, {"schema", "message", "subject"}}}},
       {"upserts and change streams",
        "Leave it out to append every record",
        {{kFlag, {"ingest --key"}},
-        {kSourceKey, {"key_format", "envelope"}},
+        {kSourceKey, {"key_format"}},
+        {kEnvelope, {"debezium"}},
         {kSinkKey, {"order_by", "on_absent"}},
         {kTableSinkKey, {"key"}}}},
       {"partitioned tables",

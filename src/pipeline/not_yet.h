@@ -20,7 +20,7 @@ enum class Scope : uint8_t {
   kViewKey,
   kSinkKey,
   kTableSinkKey,
-  kFormat,
+  kEnvelope,
   kLocationPrefix,
 };
 

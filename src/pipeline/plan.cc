@@ -23,16 +23,17 @@ std::optional<BadRecordPolicy> PolicyOf(const SourceSpec& source) {
   return std::nullopt;
 }
 
-/// Bad records and tombstones say nothing about columns.
-arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample) {
+/// Bad records and tombstones say nothing about columns. Also fetches every schema in the sample.
+arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample,
+                            const std::shared_ptr<Registry>& registry) {
   source.on_bad_record.reset();
-  ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor(source));
+  ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor(source, registry));
   bool found = false;
   const auto look = [&](const Records& /*piece*/, const Decoded& decoded) {
     found |= decoded.rows->num_rows() > 0;
     return arrow::Status::OK();
   };
-  for (size_t index = 0; index < sample.size() && !found; ++index) {
+  for (size_t index = 0; index < sample.size() && (!found || registry); ++index) {
     auto schema = decoder->columns();
     ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, sample[index], schema, look));
   }
@@ -45,8 +46,12 @@ using Samples = std::map<std::string, std::vector<Records>>;
 class Planner {
  public:
   Planner(const PipelineSpec& spec, const Lineage& lineage, const Samples& samples,
-          Problems& problems)
-      : spec_(spec), lineage_(lineage), samples_(samples), problems_(problems) {}
+          std::shared_ptr<Registry> registry, Problems& problems)
+      : spec_(spec),
+        lineage_(lineage),
+        samples_(samples),
+        registry_(std::move(registry)),
+        problems_(problems) {}
 
   Plan Build() {
     for (const SourceSpec& source : spec_.sources) {
@@ -66,8 +71,8 @@ class Planner {
       if (problems_.Concern({"sink", sink.name}) || !nodes_.contains(Lower(sink.from))) continue;
       if (!problems_.Check({"sink", sink.name, "topic"}, CheckForLoop(sink))) continue;
       // A topology reports only its first fault, so each sink is tried alone.
-      Report({"sink", sink.name}, sink.from, TrySink(sink, without_sinks));
-      AddSink(sink, plan_.topology);
+      const arrow::Status tried = TrySink(sink, without_sinks);
+      Report({"sink", sink.name}, sink.from, tried & AddSink(sink, plan_.topology));
     }
     return std::move(plan_);
   }
@@ -92,7 +97,7 @@ class Planner {
   }
 
   bool InfersNested(const SourceSpec& source) const {
-    return source.format == Format::kJson && source.columns.empty() &&
+    return source.format == Format::kJson && source.columns.empty() && source.schema.empty() &&
            std::ranges::any_of(spec_.sinks, [&](const SinkSpec& sink) {
              return sink.nested == Nested::kNative && lineage_.Feeds(source, sink.from);
            });
@@ -119,7 +124,7 @@ class Planner {
   arrow::Status AddSource(const SourceSpec& spec) {
     Source source = Undecoded(spec);
     source.on_bad_record = PolicyOf(spec);
-    ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, InfersNested(spec)));
+    ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, registry_, InfersNested(spec)));
     if (const auto sample = samples_.find(spec.name); sample != samples_.end()) {
       ARROW_ASSIGN_OR_RAISE(source.sampled_columns,
                             source.decoder->Propose(sample->second, source.decoder->columns()));
@@ -162,7 +167,7 @@ class Planner {
   }
 
   arrow::Status TrySink(const SinkSpec& sink, Topology topology) const {
-    AddSink(sink, topology);
+    ARROW_RETURN_NOT_OK(AddSink(sink, topology));
     if (sink.table.empty()) return topology.TopicStage().Validate();
     ARROW_RETURN_NOT_OK(topology.TableStage().Validate());
     ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(nodes_.at(Lower(sink.from))));
@@ -170,7 +175,7 @@ class Planner {
     return Lake::CheckColumns(*schema);
   }
 
-  void AddSink(const SinkSpec& sink, Topology& topology) const {
+  arrow::Status AddSink(const SinkSpec& sink, Topology& topology) const {
     const std::string& name = sink.name;
     const Node parent = nodes_.at(Lower(sink.from));
     const SourceSpec* source = DirectSource(sink);
@@ -185,19 +190,18 @@ class Planner {
                sink.key.empty()) {
       topology.AddSink(name, PassThroughSink{sink.topic}, parent);
     } else {
-      TopicSink topic{sink.topic, EncoderFor(sink.format.value_or(Format::kJson), compression),
-                      sink.key};
-      if (!sink.key.empty()) {
-        const bool as_text = sink.key.size() == 1 && sink.key_format != KeyFormat::kJson;
-        topic.key_encoder = EncoderFor(as_text ? Format::kText : Format::kJson, Compression::kNone);
-      }
+      TopicSink topic{.topic = sink.topic, .key = sink.key};
+      ARROW_ASSIGN_OR_RAISE(topic.encoder, EncoderFor(sink, registry_));
+      ARROW_ASSIGN_OR_RAISE(topic.key_encoder, KeyEncoderFor(sink, registry_));
       topology.AddSink(name, std::move(topic), parent);
     }
+    return arrow::Status::OK();
   }
 
   const PipelineSpec& spec_;
   const Lineage& lineage_;
   const Samples& samples_;
+  std::shared_ptr<Registry> registry_;
   Problems& problems_;
   Plan plan_;
   std::map<std::string, Node> nodes_;  // By name in lower case.
@@ -207,23 +211,32 @@ class Planner {
 }  // namespace
 
 arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample,
-                                 Problems& problems) {
+                                 Problems& problems, std::shared_ptr<Registry> registry) {
+  if (!registry && !spec.kafka.registry.empty()) {
+    // A fault in its settings has been reported, and should bring no others.
+    ARROW_ASSIGN_OR_RAISE(registry, Registry::Make({}));
+    registry = RegistryFor(spec.kafka).ValueOr(registry);
+    registry->set_patience_ms(Registry::kEndlessPatienceMs);
+    auto plan = PlanPipeline(spec, sample, problems, registry);
+    registry->set_patience_ms(Registry::kDefaultPatienceMs);
+    return plan;
+  }
   const Lineage lineage(spec, problems);
   Samples samples;
-  Planner unsampled(spec, lineage, samples, problems);
+  Planner unsampled(spec, lineage, samples, registry, problems);
   Plan plan = unsampled.Build();
   if (!sample || !problems.empty() || unsampled.sources_to_sample().empty()) return plan;
   std::vector<std::string> empty_sources;
   for (const SourceSpec* source : unsampled.sources_to_sample()) {
     ARROW_ASSIGN_OR_RAISE(std::vector<Records> records, sample(*source));
-    ARROW_ASSIGN_OR_RAISE(const bool has_rows, HasRows(*source, records));
+    ARROW_ASSIGN_OR_RAISE(const bool has_rows, HasRows(*source, records, registry));
     if (has_rows) {
       samples[source->name] = std::move(records);
     } else {
       empty_sources.push_back(source->name);
     }
   }
-  plan = Planner(spec, lineage, samples, problems).Build();
+  plan = Planner(spec, lineage, samples, registry, problems).Build();
   plan.empty_sources = std::move(empty_sources);
   return plan;
 }

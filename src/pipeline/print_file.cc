@@ -122,8 +122,13 @@ class Printer {
 }  // namespace
 
 std::string PrintPipelineFile(const PipelineSpec& spec) {
+  PipelineSpec shown = spec;
+  const RegistryOptions registry =
+      WithoutUserInUrl({spec.kafka.registry, spec.kafka.registry_client});
+  shown.kafka.registry = registry.url;
+  shown.kafka.registry_client = registry.properties;
   Printer printer;
-  printer.PrintKeys(spec);
+  printer.PrintKeys(shown);
   return printer.text();
 }
 

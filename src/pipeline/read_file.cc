@@ -39,7 +39,7 @@ std::vector<std::string> KeyNames() {
 std::string HomeOf(const std::string& key) {
   const std::pair<std::vector<std::string>, const char*> homes[] = {
       {KeyNames<PipelineSpec>(), "at the top of the file, before any [section]"},
-      {KeyNames<ClientOptions>(), "in [kafka]"},
+      {KeyNames<KafkaSpec>(), "in [kafka]"},
       {KeyNames<LakeOptions>(), "in [lake]"},
       {KeyNames<SourceSpec>(), "in a [source.NAME]"},
       {KeyNames<ViewSpec>(), "in a [view.NAME]"},
@@ -270,6 +270,18 @@ std::string DescribeSyntaxError(const toml::parse_error& error) {
       error.source().begin.column, description);
 }
 
+void StartPathsFrom(const std::filesystem::path& folder, PipelineSpec& spec) {
+  if (spec.lake) spec.lake = WithAbsolutePaths(*spec.lake, folder);
+  const auto start = [&](std::string& path) {
+    if (!path.empty()) path = std::filesystem::absolute(folder / path);
+  };
+  for (SourceSpec& source : spec.sources) start(source.schema);
+  for (SinkSpec& sink : spec.sinks) start(sink.schema);
+  for (auto& [name, value] : spec.kafka.registry_client) {
+    if (name.ends_with(".location")) start(value);
+  }
+}
+
 }  // namespace
 
 PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) {
@@ -286,9 +298,7 @@ PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) 
   }
   if (CountValues(root) > kPipelineFileMaxValues) return TooLarge(path, "values");
   draft.problems.Check({}, Reader(draft.problems).Read(root, {}, draft.spec));
-  if (auto& lake = draft.spec.lake) {
-    lake = WithAbsolutePaths(*lake, std::filesystem::path(path).parent_path());
-  }
+  StartPathsFrom(std::filesystem::path(path).parent_path(), draft.spec);
   CheckSpec(draft.spec, draft.problems);
   return draft;
 }

@@ -27,9 +27,9 @@ struct Shown {
 
 /// Calls `take` for what each record holds, in order: several rows if it is an Arrow stream. JSON
 /// stays as it was written, apart from line breaks. Text is `{"value": ...}`, and so are bytes, in
-/// base64.
+/// base64. `registry` may be null.
 arrow::Status ShowRecords(
-    const Records& records, Format format, Compression compression,
+    const Records& records, const SourceSpec& source, const std::shared_ptr<Registry>& registry,
     const std::function<arrow::Status(const RecordView&, const Shown&)>& take);
 
 /// Each row as the JSON encoder writes it.

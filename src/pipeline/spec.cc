@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "pipeline/codecs.h"
 #include "pipeline/not_yet.h"
 #include "pipeline/stages.h"
 #include "pipeline/words.h"
@@ -103,6 +104,14 @@ class SpecChecker {
     for (const auto& [name, value] : spec_.kafka.properties) {
       problems_.Check({"kafka", "client", name}, CheckClientProperty(name, value));
     }
+    if (!spec_.kafka.registry.empty()) {
+      problems_.Check({"kafka", "registry"}, CheckRegistryUrl(spec_.kafka.registry));
+    } else if (!spec_.kafka.registry_client.empty()) {
+      Missing({"kafka"}, "registry", "Add the URL that registry_client is for");
+    }
+    for (const auto& [name, value] : spec_.kafka.registry_client) {
+      problems_.Check({"kafka", "registry_client", name}, CheckRegistryProperty(name, value));
+    }
   }
 
   void CheckLake(const LakeOptions& lake) {
@@ -163,6 +172,45 @@ class SpecChecker {
     }
     problems_.Check({"source", source.name, "topic_pattern"}, CheckPattern(source.topic_pattern));
     CheckDecoding(source);
+    CheckSchemaKeys(section, source.format, source.schema, source.framing);
+    Refuse(section,
+           {{"message", !source.message.empty() &&
+                            (source.schema.empty() || source.format != Format::kProtobuf)}},
+           "this chooses a message in a Protobuf `schema`");
+    Refuse(section, {{"framing", source.framing && source.framing != Framing::kNone}},
+           "a source reads every framing by itself");
+    Refuse(section,
+           {{"schema",
+             !source.schema.empty() && source.format == Format::kJson && !source.columns.empty()}},
+           "`columns` declares the columns already");
+  }
+
+  /// What sources and sinks have in common.
+  void CheckSchemaKeys(const KeyPath& section, Format format, const std::string& schema,
+                       std::optional<Framing> framing) {
+    const std::string extension = Lower(std::filesystem::path(schema).extension().string());
+    const Format implied = extension == ".avsc"    ? Format::kAvro
+                           : extension == ".proto" ? Format::kProtobuf
+                                                   : format;
+    if (implied != format) {
+      problems_.Add(
+          {section[0], section[1], "schema"},
+          fmt::format("this is a schema for the format {0}. Set format = \"{0}\"", Spell(implied)));
+    } else if (!SchemaFormatOf(format)) {
+      Refuse(section, {{"schema", !schema.empty()}},
+             fmt::format("this does not apply to the format {}", Spell(format)));
+    } else if (NeedsSchema(format) && schema.empty() && !problems_.Concern(section) &&
+               (!HasRegistry() || framing == Framing::kNone)) {
+      problems_.Add(
+          {section[0], section[1], "format"},
+          fmt::format(
+              "the format {} needs a schema. Give {}`schema` with a file's path", Spell(format),
+              framing ? "" : "a registry's URL (`registry` under [kafka], or --registry), or "));
+    }
+  }
+
+  bool HasRegistry() const {
+    return !spec_.kafka.registry.empty() || problems_.Concern({"kafka", "registry"});
   }
 
   void CheckDecoding(const SourceSpec& source) {
@@ -184,16 +232,18 @@ class SpecChecker {
       Refuse(section,
              {{"on_mismatch", source.on_mismatch.has_value()},
               {"on_unknown_field", source.on_unknown_field.has_value()},
-              {"time_unit", source.time_unit.has_value()}},
+              {"time_unit", source.time_unit.has_value()},
+              {"envelope", source.envelope.has_value()}},
              not_for_format);
     }
-    const bool has_fields = source.format == Format::kJson || source.format == Format::kArrow;
+    const bool has_fields = source.format != Format::kText && source.format != Format::kBytes;
     Refuse(section, {{"columns", !has_fields && !source.columns.empty()}}, not_for_format);
-    if (!has_fields || !source.columns.empty()) {
+    if (!has_fields || !source.columns.empty() || !source.schema.empty()) {
       Refuse(section,
              {{"column_types", !source.column_types.empty()},
               {"max_columns", source.max_columns.has_value()}},
-             has_fields ? "this is for inferred columns, but `columns` declares them all"
+             has_fields ? fmt::format("this is for inferred columns, but `{}` declares them all",
+                                      source.columns.empty() ? "schema" : "columns")
                         : not_for_format);
     } else if (!problems_.Concern({"source", source.name, "columns"})) {
       Refuse(section, {{"on_unknown_field", source.on_unknown_field.has_value()}},
@@ -244,7 +294,12 @@ class SpecChecker {
            {{"format", sink.format.has_value()},
             {"compression", sink.compression.has_value()},
             {"key_format", sink.key_format.has_value()},
-            {"delivery", sink.delivery.has_value()}},
+            {"delivery", sink.delivery.has_value()},
+            {"schema", !sink.schema.empty()},
+            {"message", !sink.message.empty()},
+            {"subject", !sink.subject.empty()},
+            {"registration", sink.registration.has_value()},
+            {"framing", sink.framing.has_value()}},
            "this is for a sink with a topic");
   }
 
@@ -265,6 +320,39 @@ class SpecChecker {
     } else if (sink.key.size() > 1 && sink.key_format == KeyFormat::kText) {
       problems_.Add({"sink", sink.name, "key_format"},
                     "a text key is one column. Use key_format = \"json\" for several");
+    }
+    CheckEncoding(sink);
+  }
+
+  void CheckEncoding(const SinkSpec& sink) {
+    const KeyPath section = {"sink", sink.name};
+    const Format format = sink.format.value_or(Format::kJson);
+    CheckSchemaKeys(section, format, sink.schema, sink.framing);
+    const bool frames = HasRegistry() && sink.framing != Framing::kNone;
+    const bool frames_values = frames && HasSchema(sink);
+    const bool frames_keys = frames && sink.key_format >= KeyFormat::kAvro;
+    Refuse(
+        section,
+        {{"message", !sink.message.empty() && (!HasSchema(sink) || (!sink.schema.empty() &&
+                                                                    format != Format::kProtobuf))}},
+        "this chooses a Protobuf message, or names a derived schema");
+    Refuse(section,
+           {{"subject", !sink.subject.empty() && !frames_values},
+            {"registration", sink.registration && !frames_values && !frames_keys},
+            {"framing",
+             sink.framing && sink.framing != Framing::kNone && !frames_values && !frames_keys}},
+           "this needs a `registry` under [kafka], and records that are framed with a schema's id");
+    Refuse(section,
+           {{"schema", !sink.schema.empty() && sink.registration == Registration::kUseLatest}},
+           "use_latest writes with the registry's schema");
+    const bool in_header =
+        sink.framing == Framing::kIdHeader || sink.framing == Framing::kGuidHeader;
+    Refuse(section,
+           {{"compression", in_header && frames_values && sink.compression == Compression::kGzip}},
+           "a value whose frame is in a header cannot be compressed by itself");
+    if (ReplaceAll(ReplaceAll(sink.subject, "{topic}", ""), "{record}", "").contains('{')) {
+      problems_.Add({"sink", sink.name, "subject"},
+                    "braces stand for a name. Use {topic} or {record}");
     }
   }
 

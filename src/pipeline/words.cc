@@ -31,8 +31,17 @@ std::optional<int64_t> ParseTimeMs(std::string_view text) {
 
 }  // namespace
 
-std::vector<std::string> WordsFor(Format) { return {"json", "arrow", "text", "bytes"}; }
-std::vector<std::string> WordsFor(KeyFormat) { return {"text", "json"}; }
+std::vector<std::string> WordsFor(Format) {
+  return {"json", "arrow", "text", "bytes", "avro", "protobuf"};
+}
+std::vector<std::string> WordsFor(KeyFormat) { return {"text", "json", "avro", "protobuf"}; }
+std::vector<std::string> WordsFor(Envelope) { return {"none", "connect"}; }
+std::vector<std::string> WordsFor(Framing) {
+  return {"id", "guid", "id_header", "guid_header", "none"};
+}
+std::vector<std::string> WordsFor(Registration) {
+  return {"auto_register", "lookup_only", "use_latest"};
+}
 std::vector<std::string> WordsFor(Compression) { return {"none", "gzip"}; }
 std::vector<std::string> WordsFor(Nested) { return {"native", "json"}; }
 std::vector<std::string> WordsFor(Delivery) { return {"exactly_once", "at_least_once"}; }
@@ -43,12 +52,12 @@ std::vector<std::string> WordsFor(OnUnknownField) { return {"ignore", "rescue", 
 std::vector<std::string> WordsFor(arrow::TimeUnit::type) { return {"s", "ms", "us", "ns"}; }
 
 arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
-                            bool is_format) {
+                            bool is_envelope) {
   const std::string word = Lower(text);
   if (const auto found = std::ranges::find(words, word); found != words.end()) {
     return static_cast<int>(found - words.begin());
   }
-  if (is_format) ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFormat, word));
+  if (is_envelope) ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kEnvelope, word));
   return ConfigFault(fmt::format("{} is not a choice here.{} Use one of: {}", Quoted(text),
                                  DidYouMean(text, words), fmt::join(words, ", ")));
 }
@@ -128,13 +137,6 @@ arrow::Status CheckBrokers(std::string_view brokers) {
     }
   }
   return arrow::Status::OK();
-}
-
-std::string ReplaceAll(std::string text, std::string_view from, std::string_view to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
-  return text;
 }
 
 }  // namespace tailrace

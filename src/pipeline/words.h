@@ -8,6 +8,7 @@
 
 #include <arrow/status.h>
 
+#include "base/replace.h"
 #include "tailrace/pipeline/spec.h"
 
 namespace tailrace {
@@ -19,6 +20,9 @@ namespace tailrace {
 std::vector<std::string> WordsFor(Format);
 std::vector<std::string> WordsFor(KeyFormat);
 std::vector<std::string> WordsFor(Compression);
+std::vector<std::string> WordsFor(Envelope);
+std::vector<std::string> WordsFor(Framing);
+std::vector<std::string> WordsFor(Registration);
 std::vector<std::string> WordsFor(Nested);
 std::vector<std::string> WordsFor(Delivery);
 std::vector<std::string> WordsFor(OnBadRecord);
@@ -28,13 +32,13 @@ std::vector<std::string> WordsFor(OnUnknownField);
 std::vector<std::string> WordsFor(arrow::TimeUnit::type);
 
 arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
-                            bool is_format);
+                            bool is_envelope);
 
 template <typename Enum>
   requires std::is_enum_v<Enum>
 arrow::Status Parse(std::string_view text, Enum& value) {
-  constexpr bool kIsFormat = std::is_same_v<Enum, Format> || std::is_same_v<Enum, KeyFormat>;
-  ARROW_ASSIGN_OR_RAISE(const int index, FindWord(text, WordsFor(Enum{}), kIsFormat));
+  constexpr bool kIsEnvelope = std::is_same_v<Enum, Envelope>;
+  ARROW_ASSIGN_OR_RAISE(const int index, FindWord(text, WordsFor(Enum{}), kIsEnvelope));
   value = static_cast<Enum>(index);
   return arrow::Status::OK();
 }
@@ -56,8 +60,5 @@ std::string Spell(std::chrono::milliseconds duration);
 /// A configuration fault unless `brokers` is a list of `host:port`. librdkafka would pass over a
 /// bad entry in silence, and wrap a port that is too large.
 arrow::Status CheckBrokers(std::string_view brokers);
-
-/// `text` with each `from` replaced by `to`.
-std::string ReplaceAll(std::string text, std::string_view from, std::string_view to);
 
 }  // namespace tailrace

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/likely_format.h"
 #include "tailrace/base/log.h"
 #include "topology/graph.h"
 
@@ -13,19 +14,6 @@ namespace {
 
 constexpr int kRejectsLoggedPerReason = 3;
 constexpr size_t kMaxFieldsLogged = 20;
-
-std::string_view LikelyFormat(std::string_view value) {
-  using namespace std::string_view_literals;
-  if (value.starts_with("\x1f\x8b")) return "gzip. Set compression = \"gzip\"";
-  if (value.starts_with("\xff\xff\xff\xff")) return "Arrow IPC. Set format = \"arrow\"";
-  if (value.size() >= 5 && value.starts_with("\0"sv)) {
-    return "Avro or Protobuf behind a schema registry, which cannot be decoded yet. Set format = "
-           "\"bytes\" to keep them as they are";
-  }
-  if (!IsUtf8(value)) return "a binary format. Set format = \"bytes\" to keep them as they are";
-  if (value.starts_with('{')) return "JSON. Set format = \"json\", or mend their producer";
-  return "plain text. Set format = \"text\"";
-}
 
 std::string Explain(const Topology::Entry& node, const Records& input, const Faults& faults,
                     const Faults::Fault& fault) {
@@ -66,7 +54,7 @@ arrow::Status RejectPolicy::Watch(const Topology::Entry& source, const Records& 
         "since the last commit is kept. They look like {}. To set them all aside instead, set "
         "max_bad_in_a_row = 0",
         Explain(source, input, decoded.faults, fault), max_bad_in_a_row_,
-        LikelyFormat(input[fault.index].value.value_or(""))));
+        LikelyFormat(input[fault.index])));
   }
   if (next != input.size()) in_partition = in_topic = 0;
   return arrow::Status::OK();

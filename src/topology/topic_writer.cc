@@ -1,6 +1,8 @@
 #include "topology/topic_writer.h"
 
 #include <algorithm>
+#include <array>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -10,9 +12,12 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/conform.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
+#include "tailrace/codec/schema_codec.h"
 #include "tailrace/record/metadata.h"
+#include "topology/graph.h"
 
 namespace tailrace {
 namespace {
@@ -96,7 +101,7 @@ class TopicWriter {
     }
     const std::vector<int32_t> breaks = Breaks(envelopes, batch->num_rows());
     ARROW_ASSIGN_OR_RAISE(Encoded encoded,
-                          Encode(*sink_.encoder, *batch,
+                          Encode(Part::kValue, *batch,
                                  {sink_.topic, WithPayloadNames(*WithoutMetadata(*batch)),
                                   envelopes.headers, breaks}));
     outputs_.reserve(outputs_.size() + encoded.row_of_value.size());
@@ -104,6 +109,7 @@ class TopicWriter {
       RecordView record = envelopes[encoded.row_of_value[index]];
       record.value = (*encoded.values)[index];
       if (record.headers == kNoHeaders || DecodeHeaders(record.headers, headers_)) [[likely]] {
+        if (record.headers != kNoHeaders || adds_frames_) Reframe(record);
         outputs_.push_back(record);
       } else {
         record.headers = kNoHeaders;
@@ -128,8 +134,33 @@ class TopicWriter {
   }
 
  private:
-  arrow::Result<Encoded> Encode(const Encoder& encoder, const arrow::RecordBatch& batch,
+  /// A header that names the schema of a key or value must not outlive those bytes. `headers_` are
+  /// the record's, if it has any.
+  void Reframe(RecordView& record) {
+    if (record.headers == kNoHeaders) headers_.clear();
+    bool changed = false;
+    for (const Part part : {Part::kValue, Part::kKey}) {
+      const std::string_view name = FrameHeader(part);
+      const std::string& frame = frames_[static_cast<size_t>(part)];
+      if (frame.empty() && !std::ranges::contains(headers_, name, &Header::key)) continue;
+      const auto bytes = part == Part::kKey ? &RecordView::key : &RecordView::value;
+      const auto origin = input_.Find(record.offset);
+      if (frame.empty() && origin && input_[*origin].*bytes == record.*bytes) continue;
+      std::erase_if(headers_, [&](const Header& header) { return header.key == name; });
+      if (!frame.empty()) headers_.push_back({name, frame});
+      changed = true;
+    }
+    if (changed) record.headers = reframed_.emplace_back(EncodeHeaders(headers_));
+  }
+
+  arrow::Result<Encoded> Encode(Part part, const arrow::RecordBatch& batch,
                                 const Outgoing& outgoing) {
+    const Encoder& encoder = part == Part::kKey ? *sink_.key_encoder : *sink_.encoder;
+    if (const auto* framing = dynamic_cast<const SchemaEncoder*>(&encoder)) {
+      std::string& frame = frames_[static_cast<size_t>(part)];
+      ARROW_ASSIGN_OR_RAISE(frame, framing->HeaderFor(outgoing));
+      adds_frames_ |= !frame.empty();
+    }
     ARROW_ASSIGN_OR_RAISE(Encoded encoded, Catching([&] { return encoder.Encode(outgoing); }));
     for (const auto& fault : encoded.faults) {
       bad_.AddRow(batch, fault.index, fault.reason, encoded.faults.detail(fault));
@@ -141,8 +172,8 @@ class TopicWriter {
   arrow::Result<std::shared_ptr<arrow::BinaryArray>> EncodeKeys(BatchPtr& batch) {
     ARROW_ASSIGN_OR_RAISE(const auto indexes, KeyIndexes(sink_, *batch->schema()));
     ARROW_ASSIGN_OR_RAISE(const BatchPtr columns, batch->SelectColumns(indexes));
-    ARROW_ASSIGN_OR_RAISE(const Encoded keys, Encode(*sink_.key_encoder, *batch,
-                                                     {sink_.topic, WithPayloadNames(*columns)}));
+    ARROW_ASSIGN_OR_RAISE(const Encoded keys,
+                          Encode(Part::kKey, *batch, {sink_.topic, WithPayloadNames(*columns)}));
     if (!keys.faults.empty()) {
       EnsureKernels();
       const auto rows = std::make_shared<arrow::Int32Array>(std::ssize(keys.row_of_value),
@@ -186,6 +217,10 @@ class TopicWriter {
   std::vector<RecordView> outputs_;
   arrow::ArrayVector kept_;
   std::vector<Header> headers_;
+  /// What the encoders want in each `Part`'s header.
+  std::array<std::string, 2> frames_;
+  bool adds_frames_ = false;
+  std::deque<std::string> reframed_;
   std::optional<int64_t> first_rekeyed_;
 };
 
@@ -199,6 +234,25 @@ arrow::Status CheckColumns(const TopicSink& sink, const std::shared_ptr<arrow::S
   arrow::FieldVector fields;
   for (const int index : indexes) fields.push_back(schema->field(index));
   return At("its key", sink.key_encoder->Check(arrow::Schema(fields)));
+}
+
+arrow::Status Prewarm(const Topology& topology) {
+  for (const Topology::Entry& entry : topology.entries()) {
+    const auto* sink = RoleOf<TopicSink>(entry);
+    if (!sink) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(topology.node(entry.parents[0])));
+    if (!schema) continue;
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr none, EmptyBatch(schema));
+    const auto encode = [&](const Encoder& encoder, const BatchPtr& rows) {
+      return At(Describe(entry), encoder.Encode({sink->topic, WithPayloadNames(*rows)}).status());
+    };
+    ARROW_RETURN_NOT_OK(encode(*sink->encoder, WithoutMetadata(*none)));
+    if (sink->key.empty()) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto indexes, KeyIndexes(*sink, *schema));
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr keys, none->SelectColumns(indexes));
+    ARROW_RETURN_NOT_OK(encode(*sink->key_encoder, keys));
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records& input,

@@ -16,6 +16,10 @@ namespace tailrace {
 /// A configuration fault unless the sink can encode batches of `schema`.
 arrow::Status CheckColumns(const TopicSink& sink, const std::shared_ptr<arrow::Schema>& schema);
 
+/// Has the encoders of each topic sink whose columns are known ask their registry now, so that a
+/// schema that it refuses stops the run before any record is read.
+arrow::Status Prewarm(const Topology& topology);
+
 struct TopicRecords {
   /// In the order of the input records that they came from, with the input's tombstones in place.
   Records records;

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 from lake_support import Feed
+from registry_support import Job
 
 from testbed import waiting
 from testbed.broker import Broker
 from testbed.kafka import Kafka
 from testbed.lake import Lake
 from testbed.program import BUILD, Program
+from testbed.registry import Apicurio, StubRegistry
 
 # Arrow's S3 client would otherwise ask the network which cloud it is in.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -33,6 +35,19 @@ def own_broker(tmp_path_factory):
     """A running broker for one test to stop and start. `Kafka(own_broker.address)` talks to it."""
     with Broker(tmp_path_factory.mktemp("broker")) as broker:
         yield broker
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """A real schema registry that all tests share."""
+    with Apicurio(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture
+def stub_registry():
+    with StubRegistry() as running:
+        yield running
 
 
 @pytest.fixture
@@ -63,6 +78,12 @@ def tailrace(program):
 def feed(kafka, lake, tailrace, tmp_path):
     """Makes a `Feed`: a pipeline from a new topic to a table of `lake`."""
     return functools.partial(Feed, kafka, lake, tailrace, tmp_path)
+
+
+@pytest.fixture
+def job(kafka, lake, tailrace, tmp_path):
+    """Makes a `Job`: a pipeline with a registry's URL, a source and a sink."""
+    return functools.partial(Job, kafka, lake, tailrace, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ def test_version_and_help(tailrace):
     "words",
     [
         *["rejects", "cut", "lake", "connect"],
-        *[f"ingest {flag}" for flag in ["--registry", "--key", "--partition-by"]],
+        *[f"ingest {flag}" for flag in ["--key", "--partition-by"]],
         *[f"{v} {flag}" for v in ["ingest", "run"] for flag in ["--drain", "--http"]],
         *[f"{verb} --memory-limit" for verb in ["ingest", "run"]],
         *["run --brokers", "run --worker", "offsets --drop-state"],
@@ -64,7 +64,7 @@ def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
         ("--json tail t", "put the verb first"),
         ("ingest t -b http://h --catalog sqlite:c --print-config", "not a broker's address"),
         ("tail t", "--brokers is required"),
-        ("tail t -b B --format avro", '"avro" is not supported yet'),
+        ("tail t -b B --format avro", "needs a registry or a schema"),
         ("tail t -b B -X no.such=1", "no.such"),
         ("tail t -b B -X linger.ms", "property=value"),
         ("produce a/b -b B", '"a/b"'),

@@ -16,12 +16,13 @@ def pattern_of(shown: str) -> str:
     return ".*".join(map(re.escape, re.split(r"\.\.\.\n?", shown or "...")))
 
 
-def test_the_examples_print_what_they_show(own_broker, program, tmp_path):
+def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_path):
     # A broker of its own lets the pages use plain names for topics.
     shell = program(Path("/bin/bash"))
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}"}
-    for page in ["cli.md", "pipeline-file.md"]:
+    for page in ["cli.md", "pipeline-file.md", "registry.md"]:
         text = (ROOT / "docs" / page).read_text().replace("localhost:9092", own_broker.address)
+        text = text.replace("http://localhost:8081", registry.url)
         for file, language, body in BLOCK.findall(text):
             if file:
                 (tmp_path / file).write_text(body)

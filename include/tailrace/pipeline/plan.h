@@ -31,9 +31,10 @@ struct Plan {
 
 /// Builds the decoders, views and encoders, adding every fault to `problems`; the plan is of use
 /// only if there are none. A source with inferred columns that feeds a view or a topic is sampled,
-/// unless `sample` is null or there are faults without that. Fails only if `sample` does.
+/// unless `sample` is null or there are faults without that. Fails only if `sample` or the
+/// registry does. Without `registry`, the one that `spec` names is used, and waited for.
 arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample,
-                                 Problems& problems);
+                                 Problems& problems, std::shared_ptr<Registry> registry = nullptr);
 
 /// One consumer group and one committer.
 struct StageSpec {

@@ -11,6 +11,7 @@
 #include <arrow/type_fwd.h>
 
 #include "tailrace/codec/json_decoder.h"
+#include "tailrace/codec/schema_codec.h"
 #include "tailrace/kafka/client_options.h"
 #include "tailrace/lake/lake.h"
 #include "tailrace/pipeline/problems.h"
@@ -22,8 +23,8 @@ namespace tailrace {
 // A pipeline as plain data. Members are named after the keys in docs/pipeline-file.md; those that
 // are optional or empty were not given.
 
-enum class Format : uint8_t { kJson, kArrow, kText, kBytes };
-enum class KeyFormat : uint8_t { kText, kJson };
+enum class Format : uint8_t { kJson, kArrow, kText, kBytes, kAvro, kProtobuf };
+enum class KeyFormat : uint8_t { kText, kJson, kAvro, kProtobuf };
 enum class Compression : uint8_t { kNone, kGzip };
 enum class Nested : uint8_t { kNative, kJson };
 enum class Delivery : uint8_t { kExactlyOnce, kAtLeastOnce };
@@ -32,6 +33,12 @@ enum class OnBadRecord : uint8_t { kDeadLetter, kSkip, kFail, kRescue };
 
 /// In a pipeline's name, the first eight digits of its lake's id.
 inline constexpr std::string_view kLakePlaceholder = "{lake}";
+
+struct KafkaSpec : ClientOptions {
+  /// A schema registry's URL, and its `RegistryOptions::properties`.
+  std::string registry;
+  std::map<std::string, std::string> registry_client;
+};
 
 struct SourceSpec {
   std::string name;
@@ -47,6 +54,11 @@ struct SourceSpec {
   std::optional<OnMismatch> on_mismatch;
   std::optional<OnUnknownField> on_unknown_field;
   std::optional<arrow::TimeUnit::type> time_unit;
+  /// A file's path.
+  std::string schema;
+  std::string message;
+  std::optional<Framing> framing;
+  std::optional<Envelope> envelope;
 
   bool operator==(const SourceSpec&) const = default;
 };
@@ -73,6 +85,12 @@ struct SinkSpec {
   std::vector<std::string> key;
   std::optional<KeyFormat> key_format;
   std::optional<Delivery> delivery;
+  /// A file's path.
+  std::string schema;
+  std::string message;
+  std::string subject;
+  std::optional<Registration> registration;
+  std::optional<Framing> framing;
 
   bool operator==(const SinkSpec&) const = default;
 };
@@ -83,7 +101,7 @@ struct PipelineSpec {
   std::optional<std::chrono::milliseconds> commit_every;
   std::string rejects_to;
   std::optional<int64_t> max_bad_in_a_row;
-  ClientOptions kafka;
+  KafkaSpec kafka;
   std::optional<LakeOptions> lake;
   std::vector<SourceSpec> sources;
   std::vector<ViewSpec> views;
@@ -92,6 +110,9 @@ struct PipelineSpec {
 
 /// Adds the faults that show without asking any service or looking into SQL.
 void CheckSpec(const PipelineSpec& spec, Problems& problems);
+
+/// Null if `kafka` names no registry. A failure is a configuration fault.
+arrow::Result<std::shared_ptr<Registry>> RegistryFor(const KafkaSpec& kafka, bool dry_run = false);
 
 /// Makes the lake's relative paths start from `folder`.
 LakeOptions WithAbsolutePaths(LakeOptions lake, const std::string& folder);

@@ -119,13 +119,9 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
     std::vector<std::string> keys;
   } cases[] = {
       {&File::top, {"state"}},
-      {&File::kafka, {"registry"}},
       {&File::lake, {"compact", "keep_snapshots", "s3"}},
-      {&File::source,
-       {"schema", "message", "time", "max_delay", "key_format", "envelope", "partitioned_by",
-        "idle_after"}},
-      {&File::rest,
-       {"key", "partition_by", "order_by", "on_absent", "schema", "message", "subject"}},
+      {&File::source, {"time", "max_delay", "key_format", "partitioned_by", "idle_after"}},
+      {&File::rest, {"key", "partition_by", "order_by", "on_absent"}},
   };
   const auto expect_refused = [](const std::string& text, const std::string& name) {
     const Problems problems = Planned(text).problems;
@@ -139,8 +135,7 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
       expect_refused(file.Text(), key);
     }
   }
-  expect_refused(File{.source = "format = 'Avro'"}.Text(), "avro");
-  expect_refused(File{.source = "format = 'protobuf'"}.Text(), "protobuf");
+  expect_refused(File{.source = "envelope = 'Debezium'"}.Text(), "debezium");
   expect_refused(File{.lake = "data = 's3://bucket/'"}.Text(), "s3:");
   expect_refused(ReplaceAll(File().Text(), "sqlite:c.db", "postgres:dbname=lake"), "postgres:");
 }
