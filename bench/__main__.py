@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from bench.avro import AVRO
 from bench.codec_jobs import decode_job, encode_job
 from bench.filter_job import filter_job
 from bench.job import Job
-from bench.lake_jobs import arrow_job, json_job
+from bench.lake_jobs import arrow_job, json_job, wire_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
 from bench.protobuf import PROTOBUF
@@ -23,15 +24,20 @@ from testbed.broker import FULL_SPEED, Broker
 from testbed.kafka import Kafka
 from testbed.program import BUILD
 
+WIRE_FORMATS = (AVRO, PROTOBUF)
+# Another library writes these topics record by record, which is slow.
+FEWER_CLICKS = replace(CLICKS, default_records=4_000_000)
+
 THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "clicks": (json_job, CLICKS),
     "sparse": (json_job, SPARSE),
     "tiny": (json_job, TINY),
     "arrow": (arrow_job, CLICKS),
+    **{wire.name: (partial(wire_job, wire), FEWER_CLICKS) for wire in WIRE_FORMATS},
     "filter": (filter_job, CLICKS),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)
-        for wire in (AVRO, PROTOBUF)
+        for wire in WIRE_FORMATS
         for verb, job in (("decode", decode_job), ("encode", encode_job))
         for workload in (FLAT, NESTED, WIDE)
     },

@@ -7,13 +7,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from bench.check import Digest, digest, expect
-from bench.job import TAILRACE, Job
+from bench.codec_jobs import WireFormat
+from bench.job import TAILRACE, Job, Side
 from bench.measure import Cost, whole_process
-from bench.topics import PARTITIONS, load_arrow, load_json
+from bench.topics import PARTITIONS, load_arrow, load_json, load_wire
 from bench.workloads import Input
 from testbed.broker import SHARE
 from testbed.kafka import Kafka, unique_name
 from testbed.lake import Lake, connect_duckdb, quote
+from testbed.registry import StubRegistry
 
 
 def _with_size(cost: Cost, files: Iterable[Path]) -> Cost:
@@ -44,22 +46,33 @@ class _Sides:
         ]
         return [self._kafka.address, topic, PARTITIONS, self._source.records, output, *columns]
 
-    def tailrace(self, topic: str, encoding: str, directory: Path) -> Cost:
+    def tailrace(self, topic: str, encoding: str, directory: Path, *flags: object) -> Cost:
         command: list[object] = [TAILRACE, "ingest", topic, *self._kafka.args, "--until-end"]
         command += [*Lake(directory).args, "--format", encoding, "--name", unique_name("bench")]
-        return self._into_lake(command, topic, directory)
+        return self._into_lake([*command, *flags], topic, directory)
+
+    def tailrace_framed(self, topic: str, wire: WireFormat, directory: Path) -> Cost:
+        with StubRegistry() as registry:
+            registry.register(f"{topic}-value", wire.schema(self._source), wire.name.upper())
+            return self.tailrace(topic, wire.name, directory, "--registry", registry.url)
 
     def duckdb_script(self, topic: str, directory: Path) -> Cost:
         script = [sys.executable, "-m", "bench.peers.duckdb_script"]
         return self._into_lake([*script, *self._peer_args(topic, directory)], topic, directory)
 
-    def rust_loop(self, topic: str, directory: Path) -> Cost:
+    def rust_loop(self, topic: str, directory: Path, *flags: object) -> Cost:
         file = directory / "rows.parquet"
-        command = [SHARE / "rust_loop" / "release" / "rust_loop", *self._peer_args(topic, file)]
+        command = [SHARE / "rust_loop" / "release" / "rust_loop", *flags]
+        command += self._peer_args(topic, file)
         cost = whole_process(command, directory, self._source.records)
         with connect_duckdb() as connection:
             expect(digest(connection, f"FROM read_parquet({quote(file)})"), self._truth)
         return _with_size(cost, [file])
+
+    def rust_loop_avro(self, topic: str, wire: WireFormat, directory: Path) -> Cost:
+        schema = directory / "schema.avsc"
+        schema.write_text(wire.schema(self._source))
+        return self.rust_loop(topic, directory, "--avro", 1, schema)
 
 
 def json_job(kafka: Kafka, source: Input) -> Job:
@@ -85,3 +98,14 @@ def arrow_job(kafka: Kafka, source: Input) -> Job:
             "Tailrace, JSON": partial(sides.tailrace, load_json(kafka, source), "json"),
         },
     )
+
+
+def wire_job(wire: WireFormat, kafka: Kafka, source: Input) -> Job:
+    sides, topic = _Sides(kafka, source), load_wire(kafka, wire, source)
+    named: dict[str, Side] = {
+        f"Tailrace, {wire.name.title()}": partial(sides.tailrace_framed, topic, wire),
+        "Tailrace, JSON": partial(sides.tailrace, load_json(kafka, source), "json"),
+    }
+    if wire.name == "avro":
+        named["Rust loop"] = partial(sides.rust_loop_avro, topic, wire)
+    return Job(wire.name, source.records, named)

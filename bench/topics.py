@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from bench.codec_jobs import WireFormat
 from bench.workloads import Input
 from testbed.kafka import Kafka, Writer
 
@@ -35,6 +36,13 @@ def _arrow_records(source: Input) -> Iterator[Pair]:
             with pa.ipc.new_stream(value, batch.schema) as stream:
                 stream.write_batch(batch)
             yield None, value.getvalue().to_pybytes()
+
+
+def _wire_records(wire: WireFormat, source: Input) -> Iterator[Pair]:
+    with source.connect() as connection:
+        connection.execute(f"SELECT encode({source.workload.key}::VARCHAR) FROM truth")
+        keys = (key for batch in connection.to_arrow_reader() for key in batch[0].to_pylist())
+        yield from zip(keys, wire.values(source), strict=True)
 
 
 def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
@@ -73,3 +81,8 @@ def load_arrow(kafka: Kafka, source: Input) -> str:
     """Returns the name of a topic with the same rows in Arrow IPC streams."""
     count = -(-source.records // ARROW_ROWS_PER_RECORD)
     return _load(kafka, _name(source, "arrow"), count, _arrow_records(source))
+
+
+def load_wire(kafka: Kafka, wire: WireFormat, source: Input) -> str:
+    """Returns the name of a topic with the same keys and rows, framed with the id 1."""
+    return _load(kafka, _name(source, wire.name), source.records, _wire_records(wire, source))

@@ -432,7 +432,7 @@ class Reader final : public BodyReader {
 }  // namespace
 
 arrow::Result<std::shared_ptr<const BodyReader>> MakeReader(SchemaPtr writer, SchemaPtr reader) {
-  const auto made = std::make_shared<Reader>();
+  auto made = std::make_shared<Reader>();
   ARROW_RETURN_NOT_OK(made->Init(std::move(writer), std::move(reader)));
   return made;
 }

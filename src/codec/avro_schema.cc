@@ -121,14 +121,13 @@ class ValueEncoder {
   }
 
   bool PutFraction(const Type& type, const Json& value) {
+    const std::string_view text = value.is_string() ? *TextOf(&value) : std::string_view();
     double number = NAN;
     if (value.is_number()) {
       number = value.get<double>();
-    } else if (const std::string* text = TextOf(&value); text == nullptr) {
-      return false;
-    } else if (*text == "Infinity" || *text == "-Infinity") {
-      number = text->starts_with('-') ? -INFINITY : INFINITY;
-    } else if (*text != "NaN") {
+    } else if (text == "Infinity" || text == "-Infinity") {
+      number = text.starts_with('-') ? -INFINITY : INFINITY;
+    } else if (text != "NaN") {
       return false;
     }
     if (type.kind == Kind::kDouble) {
@@ -427,7 +426,7 @@ std::string Type::Describe() const {
 }
 
 arrow::Result<SchemaPtr> Parse(const SchemaText& text) {
-  const auto schema = std::make_shared<Schema>();
+  auto schema = std::make_shared<Schema>();
   Parser parser(*schema);
   for (const SchemaImport& import : text.imports) {
     ARROW_RETURN_NOT_OK(

@@ -60,8 +60,8 @@ def named_types(schema, found=None, space=""):
 class Generator:
     """With `recursive`, records hold themselves and there are no logical types."""
 
-    def __init__(self, rng, recursive):
-        self.rng, self.recursive = rng, recursive
+    def __init__(self, rng, recursive, max_digits=76):
+        self.rng, self.recursive, self.max_digits = rng, recursive, max_digits
         self.named, self.closed, self.open = {}, [], []
 
     def define(self, kind, **rest):
@@ -89,7 +89,7 @@ class Generator:
             return rng.choice(PRIMITIVES)
         if pick < 0.85:
             return dict(zip(("type", "logicalType"), rng.choice(LOGICAL), strict=True))
-        precision = rng.choice([1, 9, 18, 38, 39, 76])
+        precision = min(rng.choice([1, 9, 18, 38, 39, 76]), self.max_digits)
         decimal = {
             "logicalType": "decimal",
             "precision": precision,

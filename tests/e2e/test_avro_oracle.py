@@ -7,9 +7,10 @@ import random
 
 import fastavro
 import pytest
-from avro_support import Generator, Question, kind_of, plain, write
+from avro_support import Columns, Generator, Question, kind_of, plain, write
 
 from testbed.program import BUILD
+from testbed.registry import StubRegistry
 
 SEEDS = range(60)
 # More than the reader takes abreast, so that a second block follows the first.
@@ -28,8 +29,8 @@ def read_all(bodies, writer, reader=None):
     return [plain(fastavro.schemaless_reader(io.BytesIO(body), *schemas)) for body in bodies]
 
 
-def random_case(seed, recursive=None, count=VALUES):
-    generator = Generator(random.Random(seed), seed % 3 == 0 if recursive is None else recursive)
+def random_case(seed, recursive=False, count=VALUES, max_digits=76):
+    generator = Generator(random.Random(seed), recursive or seed % 3 == 0, max_digits)
     schema = generator.record()
     parsed = fastavro.parse_schema(schema)
     return generator, schema, [write(parsed, generator.value(schema)) for _ in range(count)]
@@ -170,8 +171,36 @@ def test_a_damaged_value_is_refused_or_read_as_fastavro_reads_it(ask, tmp_path):
     assert sum(len(question.bad()) for question in questions) > 1000
 
 
-def corpus(test_data):
-    """Yields each file with its schema and the bytes of each value, as the file has them."""
+@pytest.fixture
+def check_tables(kafka, tailrace, lake):
+    """Takes pairs of a schema and its values through a registry and topics into tables."""
+
+    def check(cases):
+        topics = [kafka.create_topic() for _ in cases]
+        with StubRegistry() as registry:
+            for topic, (schema, bodies) in zip(topics, cases, strict=True):
+                frame = registry.register(f"{topic}-value", schema)
+                kafka.produce(topic, [frame + body for body in bodies])
+            flags = ["--format", "avro", "--registry", registry.url, "--until-end"]
+            tailrace.run("ingest", *topics, *kafka.args, *lake.args, *flags)
+        with lake.connect() as connection:
+            for topic, (schema, bodies) in zip(topics, cases, strict=True):
+                rows = Columns(schema).rows(connection.execute(f"FROM {topic}").to_arrow_table())
+                assert plain(rows) == read_all(bodies, schema), schema
+
+    return check
+
+
+def test_tables_hold_random_values_as_fastavro_reads_them(check_tables):
+    check_tables([random_case(seed, count=30, max_digits=38)[1:] for seed in range(25)])
+
+
+@pytest.fixture
+def corpus(test_data, monkeypatch):
+    """Each file's schema, and the bytes of each of its values as the file has them."""
+    # fastavro takes a duration's months for 30 days each. We keep its bytes.
+    monkeypatch.delitem(fastavro.read.LOGICAL_READERS, "fixed-duration")
+    cases = {}
     files = sorted((test_data / "avro").iterdir())
     assert len(files) > 10
     for file in files:
@@ -183,19 +212,21 @@ def corpus(test_data):
                 fastavro.schemaless_reader(block.bytes_, blocks.writer_schema)
                 bodies.append(block.bytes_.getvalue()[start : block.bytes_.tell()])
         assert bodies
-        yield file, json.loads(blocks.metadata["avro.schema"]), bodies
+        cases[file.stem] = json.loads(blocks.metadata["avro.schema"]), bodies
+    return cases
 
 
 @pytest.mark.corpus
-def test_the_public_files_are_read_and_written_as_fastavro_does(
-    ask, test_data, tmp_path, monkeypatch
-):
-    # fastavro takes a duration's months for 30 days each. We keep its bytes.
-    monkeypatch.delitem(fastavro.read.LOGICAL_READERS, "fixed-duration")
-    questions = [Question(tmp_path / f.stem, s, s, bodies) for f, s, bodies in corpus(test_data)]
+def test_the_public_files_are_read_and_written_as_fastavro_does(ask, corpus, tmp_path):
+    questions = [Question(tmp_path / name, s, s, bodies) for name, (s, bodies) in corpus.items()]
     ask(questions)
 
     for question in questions:
         want, again = check_both_ways(question)
         derived = json.loads(question.text("derived.avsc"))
         assert read_all(again["derived"].to_pylist(), derived) == want, question.folder
+
+
+@pytest.mark.corpus
+def test_tables_hold_the_public_files_as_fastavro_reads_them(check_tables, corpus):
+    check_tables(corpus.values())
