@@ -515,8 +515,8 @@ TEST(AvroKey, IsTheSameForEverySpellingOfAValue) {
       const uint64_t sign = uint64_t{random() % 2} << 63;
       const uint64_t bits = sign | (seed % 2 == 0 ? 0 : 0x7ff0000000000001 | random());
       const std::string cents = std::string(random() % 3, '\xff') + "\x85";
-      return bytes + padded(0) + std::string(reinterpret_cast<const char*>(&bits), sizeof(bits)) +
-             padded(std::ssize(cents)) + cents;
+      const std::string_view number(reinterpret_cast<const char*>(&bits), sizeof(bits));
+      return fmt::format("{}{}{}{}{}", bytes, padded(0), number, padded(std::ssize(cents)), cents);
     };
     Strings bodies(20);
     for (std::string& body : bodies) body = spell() + padded(1) + spell() + padded(0);
