@@ -59,7 +59,7 @@ class ColumnWriter {
   }
 
   /// Quicker, for a `value` from whose start `ByteBuffer::kSlackBytes` may be read.
-  void SetPaddedBytes(int64_t row, std::string_view value) {
+  [[gnu::always_inline]] void SetPaddedBytes(int64_t row, std::string_view value) {
     if (std::ssize(value) > ByteBuffer::kSlackBytes) return SetBytes(row, value);
     Open(row, bytes_.size());
     std::memcpy(bytes_.Room(std::ssize(value)), value.data(), ByteBuffer::kSlackBytes);
@@ -95,7 +95,7 @@ class ColumnWriter {
   void Grow(int64_t rows);
 
   /// Offsets are written only when a later row needs its own.
-  void Open(int64_t row, int64_t offset) {
+  [[gnu::always_inline]] void Open(int64_t row, int64_t offset) {
     auto* offsets = values_.as<int32_t>();
     int64_t next = opened_;
     for (; next <= row; ++next) offsets[next] = static_cast<int32_t>(offset);

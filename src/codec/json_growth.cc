@@ -26,7 +26,7 @@ FieldPtr GuessOf(std::string name, TypePtr type) {
 
 JsonNumber NumberOf(JsonValue value) {
   JsonNumber number{};
-  ScanNumber(value.text, number);
+  ScanAnyNumber(value.text, number);
   return number;
 }
 

@@ -1,5 +1,6 @@
 #include "codec/json_number.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <limits>
@@ -18,6 +19,44 @@ constexpr auto kPowersOfTen = [] {
 }();
 
 }  // namespace
+
+bool ScanAnyNumber(std::string_view text, JsonNumber& number) {
+  const char* at = text.data();
+  const char* const end = at + text.size();
+  const auto at_digit = [&] { return at != end && static_cast<uint8_t>(*at - '0') < 10; };
+  uint64_t digits = 0;
+  const auto take_digits = [&] {
+    const char* const first = at;
+    for (; at_digit(); ++at) digits = digits * 10 + (*at - '0');
+    return static_cast<int>(at - first);
+  };
+
+  const bool negative = at != end && *at == '-';
+  at += negative ? 1 : 0;
+  const int whole = take_digits();
+  if (whole == 0 || (whole > 1 && at[-whole] == '0')) return false;
+  number = {text, digits, whole, 0, negative, true};
+  if (at == end) return true;
+
+  number.integer = false;
+  if (*at == '.') {
+    ++at;
+    const int fraction = take_digits();
+    if (fraction == 0) return false;
+    number.digits = digits;
+    number.digit_count += fraction;
+    number.exponent = -fraction;
+    if (at == end) return true;
+  }
+  if ((*at++ | 0x20) != 'e') return false;
+  const bool shrinks = at != end && *at == '-';
+  if (at != end && (shrinks || *at == '+')) ++at;
+  if (!at_digit()) return false;
+  int exponent = 0;  // The cap is beyond any record's count of digits.
+  for (; at_digit(); ++at) exponent = std::min(exponent * 10 + (*at - '0'), 100'000'000);
+  number.exponent += shrinks ? -exponent : exponent;
+  return at == end;
+}
 
 Int128 PowerOfTen(int exponent) { return kPowersOfTen[exponent]; }
 

@@ -6,10 +6,10 @@
 
 #include <arrow/record_batch.h>
 #include <fmt/format.h>
-#include <simdjson.h>
 
 #include "base/text.h"
 #include "codec/json_column.h"
+#include "codec/json_tokens.h"
 #include "record/types.h"
 #include "tailrace/record/metadata.h"
 #include "tailrace/record/sink.h"
@@ -17,7 +17,7 @@
 namespace tailrace {
 namespace {
 
-namespace ondemand = simdjson::ondemand;
+using Cursor = JsonTokens::Cursor;
 using Kind = JsonValue::Kind;
 using Shape = JsonColumn::Shape;
 
@@ -26,24 +26,10 @@ constexpr size_t kMaxStrangers = 1000;
 /// Objects and arrays below this depth are inferred as JSON text.
 constexpr size_t kMaxInferredDepth = 16;
 
-[[gnu::always_inline]] inline std::string_view WithoutTrailingSpace(std::string_view token) {
-  const auto is_space = [](char letter) {
-    return letter <= ' ' && (letter == ' ' || letter == '\n' || letter == '\r' || letter == '\t');
-  };
-  while (!token.empty() && is_space(token.back())) token.remove_suffix(1);
-  return token;
-}
-
-/// Its buffers are costly to make.
-ondemand::parser& ThreadParser() {
-  thread_local ondemand::parser parser;
-  return parser;
-}
-
 }  // namespace
 
-// simdjson checks UTF-8 and finds the tokens. It validates only what it is asked to convert, so the
-// walk visits every value, stored or not. Each step returns false if the record cannot be read on.
+// The walk checks the grammar of every value, stored or not. Each step takes the cursor of its
+// first token and returns the one after its last, or null if the record cannot be read on.
 class JsonReader::Walk {
  public:
   Walk(const JsonDecoderOptions& options, const std::shared_ptr<arrow::Schema>& schema,
@@ -76,7 +62,7 @@ class JsonReader::Walk {
     item_bytes_before_ = item_bytes_;
     if (std::ssize(record) > kJsonMaxBytes) [[unlikely]] {
       Stop(Reason::kTooLarge, "it is larger than 32 MiB, the limit for JSON");
-    } else if (!Record(Padded(record, readable_end))) [[unlikely]] {
+    } else if (!Record(record, readable_end)) [[unlikely]] {
       Diagnose(record);
     }
     if (!rescued_.empty() && rescued_column_) {
@@ -131,52 +117,25 @@ class JsonReader::Walk {
     kUnreadable,
   };
 
-  std::string_view Padded(std::string_view record, const uint8_t* readable_end) {
-    const auto* end = reinterpret_cast<const uint8_t*>(record.data() + record.size());
-    if (readable_end - end >= static_cast<int64_t>(simdjson::SIMDJSON_PADDING)) return record;
-    copy_.assign(record).append(simdjson::SIMDJSON_PADDING, ' ');
-    return std::string_view(copy_).substr(0, record.size());
-  }
-
-  bool Start(std::string_view json) {
-    has_escapes_ = json.contains('\\');
-    return parser_.iterate(json.data(), json.size(), json.size() + simdjson::SIMDJSON_PADDING)
-               .get(document_) == simdjson::SUCCESS;
-  }
-
-  bool Record(std::string_view json) {
-    ondemand::object object;
-    return Start(json) && document_.get_object().get(object) == simdjson::SUCCESS &&
-           Object(root_, rows_, object, 1) && document_.at_end();
+  bool Record(std::string_view record, const uint8_t* readable_end) {
+    const Cursor first = tokens_.Find(record, readable_end);
+    return first && tokens_.Sign(first) == '{' && Object(root_, rows_, first, 1) == tokens_.end();
   }
 
   /// Says why a record could not be walked as an object.
   void Diagnose(std::string_view record) {
+    if (tokens_.too_deep())
+      Stop(Reason::kTooDeep, "it nests more than 128 deep, the limit for JSON");
     if (severity_ == Severity::kUnreadable) return;
-    if (record.starts_with("\xef\xbb\xbf")) record.remove_prefix(3);
-    const size_t first = record.find_first_not_of(" \t\r\n");
-    if (first == std::string_view::npos) {
+    if (record.find_first_not_of(" \t\r\n") == std::string_view::npos) {
       Stop(Reason::kMalformed, "it is empty, which is not JSON. A tombstone is a null value");
-      return;
     }
-    if (record[first] != '{' && IsOneValue(record)) {
+    const Cursor first = tokens_.Find(record, nullptr);
+    if (first && tokens_.Sign(first) != '{' &&
+        tokens_.Skip(first, kJsonMaxDepth) == tokens_.end()) {
       Stop(Reason::kNotAnObject, "it is JSON, but not an object, so it has no fields");
     }
     Stop(Reason::kMalformed, IsUtf8(record) ? "it is not valid JSON" : "it is not UTF-8 text");
-  }
-
-  bool IsOneValue(std::string_view text) {
-    copy_ = fmt::format("[{}]{:{}}", text, "", simdjson::SIMDJSON_PADDING);
-    ondemand::array array;
-    if (!Start(std::string_view(copy_).substr(0, text.size() + 2)) ||
-        document_.get_array().get(array)) {
-      return false;
-    }
-    int values = 0;
-    for (auto item : array) {
-      if (++values > 1 || item.error() || !Skip(item.value_unsafe(), 0)) return false;
-    }
-    return document_.at_end();
   }
 
   void Fault(Reason reason, std::string_view detail, Severity severity = Severity::kContent) {
@@ -186,9 +145,9 @@ class JsonReader::Walk {
     detail_ = detail;
   }
 
-  bool Stop(Reason reason, std::string_view detail) {
+  Cursor Stop(Reason reason, std::string_view detail) {
     Fault(reason, detail, Severity::kUnreadable);
-    return false;
+    return nullptr;
   }
 
   void Count(int64_t& count) {
@@ -211,95 +170,70 @@ class JsonReader::Walk {
     return parent.path.empty() ? stranger.name : parent.name + "." + stranger.name;
   }
 
-  /// The text of a value that has been walked.
-  std::string_view Extent(std::string_view token) {
-    if (token[0] != '{' && token[0] != '[') return token;
-    const char* next = nullptr;
-    if (document_.current_location().get(next)) return token;  // Cut short, so malformed anyway.
-    return WithoutTrailingSpace({token.data(), next});
-  }
-
-  [[gnu::always_inline]] bool String(ondemand::value& value, std::string_view token,
-                                     std::string_view& text) {
-    text = {token.data() + 1, token.size() - 2};
-    if (has_escapes_ && text.contains('\\')) return !value.get_string().get(text);
-    return !value.get_raw_json_string().error();
-  }
-
-  [[gnu::always_inline]] bool Key(ondemand::field& field, std::string_view& name) {
-    name = field.escaped_key();
-    return !has_escapes_ || !name.contains('\\') || !field.unescaped_key(false).get(name);
-  }
-
-  /// Validates a value and, with a column, stores it. Returns its kind and text in `seen`.
-  [[gnu::always_inline]] bool Value(JsonColumn* column, int64_t row, ondemand::value& value,
-                                    std::string_view token, int depth, JsonValue& seen) {
+  /// Validates a value and, with a column, stores it.
+  [[gnu::always_inline]] Cursor Value(JsonColumn* column, int64_t row, Cursor at, int depth) {
+    std::string_view token = tokens_.Text(at, at + 1);
+    Cursor next = at + 1;
     Misfit misfit = Misfit::kNone;
     if (token[0] == '"') {
-      seen.kind = Kind::kText;
-      if (!String(value, token, seen.text)) return false;
-      if (column) misfit = column->store.Text(row, seen.text);
+      if (!tokens_.Unquote(token)) return nullptr;
+      if (column) misfit = column->store.Text(row, token);
     } else if (token[0] <= '9') {
-      seen = {Kind::kNumber, token};
       JsonNumber number;
-      if (!ScanNumber(token, number)) return false;
+      if (!ScanNumber(token, number)) return nullptr;
       if (column) misfit = column->store.Number(row, number);
-    } else if (token == "true" || token == "false") {
-      seen.kind = Kind::kBoolean;
-      if (column) misfit = column->store.Boolean(row, token.size() == 4);
     } else if (token[0] == '{' || token[0] == '[') {
-      seen.kind = token[0] == '{' ? Kind::kObject : Kind::kArray;
-      const bool fits = column && (seen.kind == Kind::kArray ? column->shape == Shape::kList
-                                                             : column->shape == Shape::kStruct ||
-                                                                   column->shape == Shape::kMap);
-      if (!Nested(fits ? column : nullptr, row, value, seen.kind, depth + 1)) return false;
+      const bool fits = column && (token[0] == '[' ? column->shape == Shape::kList
+                                                   : column->shape == Shape::kStruct ||
+                                                         column->shape == Shape::kMap);
+      next = fits ? Nested(*column, row, at, depth + 1) : tokens_.Skip(at, kJsonMaxDepth - depth);
+      if (!next) return nullptr;
       if (column && !fits) misfit = Misfit::kKind;
+    } else if (JsonTokens::IsBoolean(token)) {
+      if (column) misfit = column->store.Boolean(row, token.size() == 4);
     } else {
-      return token == "null";
+      return token == "null" ? next : nullptr;
     }
     if (misfit != Misfit::kNone) [[unlikely]] {
-      Mismatch(*column, row, misfit, seen, token);
+      Mismatch(*column, row, misfit, at, next);
     } else if (mode_ == Mode::kSurvey && column) [[unlikely]] {
-      GuardAgainstDouble(*column, seen);
+      GuardAgainstDouble(*column, at);
     }
-    return true;
+    return next;
   }
 
-  [[gnu::always_inline]] static bool TokenOf(ondemand::value& value, std::string_view& token) {
-    token = WithoutTrailingSpace(value.raw_json_token());
-    return !token.empty();
+  [[gnu::noinline]] Cursor Item(JsonColumn& column, int64_t row, Cursor at, int depth) {
+    return at == tokens_.end() ? nullptr : Value(&column, row, at, depth);
   }
 
-  [[gnu::noinline]] bool Item(JsonColumn* column, int64_t row, ondemand::value& value, int depth) {
-    std::string_view token;
-    JsonValue seen{};
-    return TokenOf(value, token) && Value(column, row, value, token, depth, seen);
+  /// A value that has been walked, and is not null.
+  JsonValue Seen(Cursor at) {
+    std::string_view text = tokens_.Text(at, at + 1);
+    if (text[0] == '"' && tokens_.Unquote(text)) return {Kind::kText, text};
+    return {text[0] <= '9'   ? Kind::kNumber
+            : text[0] == '{' ? Kind::kObject
+            : text[0] == '[' ? Kind::kArray
+                             : Kind::kBoolean,
+            text};
   }
 
-  bool Skip(ondemand::value& value, int depth) { return Item(nullptr, 0, value, depth); }
+  [[gnu::noinline]] Cursor Nested(JsonColumn& column, int64_t row, Cursor at, int depth) {
+    if (tokens_.Sign(at) == '[') return List(column, row, at, depth);
+    return column.shape == Shape::kStruct ? Object(column, row, at, depth)
+                                          : Map(column, row, at, depth);
+  }
 
-  bool Nested(JsonColumn* column, int64_t row, ondemand::value& value, Kind kind, int depth) {
-    if (depth > kJsonMaxDepth) {
-      return Stop(Reason::kTooDeep, "it nests more than 128 deep, the limit for JSON");
-    }
-    if (kind == Kind::kObject) {
-      ondemand::object object;
-      if (value.get_object().get(object)) return false;
-      return column && column->shape == Shape::kStruct ? Object(*column, row, object, depth)
-                                                       : Map(column, row, object, depth);
-    }
-    ondemand::array array;
-    if (value.get_array().get(array)) return false;
-    JsonColumn* items = column ? column->children[0].get() : nullptr;
-    if (column) column->writer().OpenList(row);
-    const int64_t bytes_each = items ? items->writer().row_bytes() : 0;
-    for (auto item : array) {
-      if (item.error() || !Spend(bytes_each)) return false;
-      const int64_t at = column ? column->writer().AddItem() : 0;
-      if (!Item(items, at, item.value_unsafe(), depth)) return false;
-      if (items && !items->field->nullable()) Require(*items, at);
-    }
-    return true;
+  Cursor List(JsonColumn& column, int64_t row, Cursor at, int depth) {
+    JsonColumn& items = *column.children[0];
+    column.writer().OpenList(row);
+    const int64_t bytes_each = items.writer().row_bytes();
+    return tokens_.Each(at, ']', [&](Cursor item) -> Cursor {
+      if (!Spend(bytes_each)) return nullptr;
+      const int64_t item_row = column.writer().AddItem();
+      const Cursor next = Item(items, item_row, item, depth);
+      if (!items.field->nullable()) Require(items, item_row);
+      return next;
+    });
   }
 
   bool Spend(int64_t bytes) {
@@ -308,75 +242,65 @@ class JsonReader::Walk {
            Stop(Reason::kTooLarge, "its lists would take more than 256 MiB as columns");
   }
 
-  /// Without a column, only validates.
-  bool Map(JsonColumn* column, int64_t row, ondemand::object& object, int depth) {
+  Cursor Map(JsonColumn& column, int64_t row, Cursor at, int depth) {
     std::unordered_set<std::string> keys_seen;
-    if (column) column->writer().OpenList(row);
-    for (auto result : object) {
-      std::string_view key;
-      if (result.error() || !Key(result.value_unsafe(), key)) return false;
-      ondemand::value& value = result.value_unsafe().value();
-      if (!column) {
-        if (!Skip(value, depth)) return false;
-        continue;
-      }
-      JsonColumn& entries = *column->children[0];
+    column.writer().OpenList(row);
+    return tokens_.Each(at, '}', [&](Cursor entry) -> Cursor {
+      if (!tokens_.IsMember(entry)) return nullptr;
+      std::string_view key = tokens_.Text(entry, entry + 1);
+      if (!tokens_.Unquote(key)) return nullptr;
+      JsonColumn& entries = *column.children[0];
       JsonColumn& keys = *entries.children[0];
-      if (!Spend(entries.writer().row_bytes())) return false;
-      const int64_t at = column->writer().AddItem();
-      entries.writer().SetValid(at);
-      if (const Misfit misfit = keys.store.Text(at, key); misfit != Misfit::kNone) {
+      if (!Spend(entries.writer().row_bytes())) return nullptr;
+      const int64_t entry_row = column.writer().AddItem();
+      entries.writer().SetValid(entry_row);
+      if (const Misfit misfit = keys.store.Text(entry_row, key); misfit != Misfit::kNone) {
         Fault(Reason::kMismatch, keys.Explain(misfit));  // A key cannot be null instead.
-      } else if (!keys_seen.emplace(keys.writer().LastValue(at)).second) {
-        Fault(Reason::kDuplicateField, "map " + Quoted(column->name) + " has one key twice");
+      } else if (!keys_seen.emplace(keys.writer().LastValue(entry_row)).second) {
+        Fault(Reason::kDuplicateField, "map " + Quoted(column.name) + " has one key twice");
       }
-      if (!Item(entries.children[1].get(), at, value, depth)) return false;
-    }
-    return true;
+      return Item(*entries.children[1], entry_row, entry + 2, depth);
+    });
   }
 
-  bool Object(JsonColumn& parent, int64_t row, ondemand::object& object, int depth) {
+  Cursor Object(JsonColumn& parent, int64_t row, Cursor at, int depth) {
     const int64_t serial = ++objects_;
     JsonColumn::Members& members = *parent.members;
     parent.writer().SetValid(row);
-    for (auto result : object) {
-      if (result.error()) return false;
-      ondemand::field& field = result.value_unsafe();
-      const std::string_view spelling = field.escaped_key();
+    at = tokens_.Each(at, '}', [&] [[gnu::always_inline]] (Cursor key) -> Cursor {
+      if (!tokens_.IsMember(key)) return nullptr;
+      const std::string_view spelling = JsonTokens::Inside(tokens_.Text(key, key + 1));
       JsonMember* member = members.by_spelling.Find(spelling);
-      if (!member) member = Learn(parent, field, spelling);
-      if (!member) return false;
+      if (!member) member = Learn(parent, key);
+      if (!member) return nullptr;
 
       JsonColumn* column = member->column;
-      if (std::exchange(member->seen_in, serial) == serial && column) [[unlikely]] {
-        Duplicate(*column);
+      if (std::exchange(member->seen_in, serial) == serial) [[unlikely]] {
+        Duplicate(parent, *member);
         column = nullptr;
       }
-      std::string_view token;
-      JsonValue seen{};
-      if (!TokenOf(field.value(), token) ||
-          !Value(column, row, field.value(), token, depth, seen)) {
-        return false;
-      }
-      if (!member->column) Stranger(parent, *member, token == "null" ? nullptr : &seen);
+      const Cursor next = Value(column, row, key + 2, depth);
+      if (!next) return nullptr;
+      if (!member->column) Stranger(parent, *member, key + 2);
       if (rescuing_ && depth == 1) [[unlikely]] {
-        Rescue(spelling, token);
+        Rescue(key, next);
       }
-    }
+      return next;
+    });
     for (const JsonMember* member : members.watched) {
       JsonColumn& column = *member->column;
       const bool defaulted = column.absent && member->seen_in != serial;
       if (column.absent) column.absent->SetBoolean(row, defaulted);
       if (!defaulted && !column.field->nullable()) Require(column, row);
     }
-    return true;
+    return at;
   }
 
   /// Finds the member for a spelling that is new to this batch. Null if it is not a valid string.
-  [[gnu::noinline]] JsonMember* Learn(JsonColumn& parent, ondemand::field& field,
-                                      std::string_view spelling) {
-    std::string_view name;
-    if (!Key(field, name)) return nullptr;
+  [[gnu::noinline]] JsonMember* Learn(JsonColumn& parent, Cursor key) {
+    std::string_view name = tokens_.Text(key, key + 1);
+    const std::string_view spelling = JsonTokens::Inside(name);
+    if (!tokens_.Unquote(name)) return nullptr;
     auto& members = parent.members->by_lower_name;
     std::string lower_name = Lower(name);
     if (members.size() >= parent.children.size() + kMaxStrangers && !members.contains(lower_name)) {
@@ -389,9 +313,12 @@ class JsonReader::Walk {
     return &found->second;
   }
 
-  [[gnu::noinline]] void Duplicate(const JsonColumn& column) {
+  [[gnu::noinline]] void Duplicate(const JsonColumn& parent, const JsonMember& member) {
+    // Undeclared fields are not stored, and only some of them are told apart.
+    if (!member.column && (parent.pinned || &member == &crowd_)) return;
+    const std::string name = member.column ? member.column->name : NameOf(parent, member);
     Fault(Reason::kDuplicateField,
-          "field " + Quoted(column.name) + " appears twice, counting names that differ in case");
+          "field " + Quoted(name) + " appears twice, counting names that differ in case");
   }
 
   void Require(const JsonColumn& column, int64_t row) {
@@ -400,10 +327,10 @@ class JsonReader::Walk {
           "field " + Quoted(column.name) + " has no value, but its column is not null");
   }
 
-  [[gnu::noinline]] void Rescue(std::string_view spelling, std::string_view token) {
+  [[gnu::noinline]] void Rescue(Cursor key, Cursor next) {
     rescuing_ = false;
-    rescued_.append(rescued_.empty() ? "{\"" : ",\"").append(spelling).append("\":");
-    rescued_.append(Extent(token));
+    rescued_ += rescued_.empty() ? '{' : ',';
+    rescued_.append(tokens_.Text(key, key + 1)).append(":").append(tokens_.Text(key + 2, next));
   }
 
   bool InfersNested(const JsonColumn& column) const {
@@ -421,17 +348,19 @@ class JsonReader::Walk {
     }
   }
 
-  [[gnu::noinline]] void GuardAgainstDouble(const JsonColumn& column, JsonValue seen) {
+  [[gnu::noinline]] void GuardAgainstDouble(const JsonColumn& column, Cursor at) {
+    const JsonValue seen = Seen(at);
     JsonNumber number;
-    if (!MayChange(column) || seen.kind > Kind::kNumber || !ScanNumber(seen.text, number)) return;
+    if (!MayChange(column) || seen.kind > Kind::kNumber || !ScanAnyNumber(seen.text, number))
+      return;
     if (auto guarded = GuardExactness(*column.field, number)) Want(column, std::move(guarded));
   }
 
-  [[gnu::noinline]] void Mismatch(JsonColumn& column, int64_t row, Misfit misfit, JsonValue seen,
-                                  std::string_view token) {
-    if (column.shape == Shape::kJson) return column.writer().SetBytes(row, Extent(token));
+  [[gnu::noinline]] void Mismatch(JsonColumn& column, int64_t row, Misfit misfit, Cursor at,
+                                  Cursor next) {
+    if (column.shape == Shape::kJson) return column.writer().SetBytes(row, tokens_.Text(at, next));
     if (MayChange(column) && TagOf(*column.field, kFixedTypeTag).empty()) {
-      auto wider = WidenFor(*column.field, seen, column.is_item, InfersNested(column));
+      auto wider = WidenFor(*column.field, Seen(at), column.is_item, InfersNested(column));
       if (wider) return Want(column, std::move(wider));
     }
     if (options_.on_mismatch == OnMismatch::kReject) {
@@ -443,10 +372,10 @@ class JsonReader::Walk {
     }
   }
 
-  /// A field without a column. `seen` is null for a null.
-  void Stranger(JsonColumn& parent, JsonMember& member, const JsonValue* seen) {
+  /// A field without a column.
+  void Stranger(JsonColumn& parent, JsonMember& member, Cursor value) {
     if (!parent.pinned) {
-      if (seen) NeedColumn(parent, member, *seen);
+      if (tokens_.Sign(value) != 'n') NeedColumn(parent, member, value);
     } else if (options_.on_unknown_field == OnUnknownField::kIgnore) {
       Count(member.ignored);
     } else if (options_.on_unknown_field == OnUnknownField::kRescue) {
@@ -462,13 +391,13 @@ class JsonReader::Walk {
               " is not among the declared columns. Declare it, or change on_unknown_field");
   }
 
-  [[gnu::noinline]] void NeedColumn(JsonColumn& parent, JsonMember& member, JsonValue seen) {
+  [[gnu::noinline]] void NeedColumn(JsonColumn& parent, JsonMember& member, Cursor value) {
     // Other objects of the same array may have asked already.
     if (member.wanted_in == records_read_ && &member != &crowd_) return;
     const bool has_room = added_columns_ < spare_columns_;
     const bool has_name = CanNameColumn(member.name);
     if (MayChange(parent) && has_room && has_name) {
-      auto field = Guess(member.name, seen, InfersNested(parent));
+      auto field = Guess(member.name, Seen(value), InfersNested(parent));
       ColumnChange& change =
           changes_.emplace_back(parent.path, parent.path.empty() ? EscapeField(field) : field);
       change.path.push_back(-1);
@@ -506,12 +435,9 @@ class JsonReader::Walk {
   int64_t records_read_ = 0;
   int64_t objects_ = 0;
   int64_t item_bytes_ = 0;
-  ondemand::parser& parser_ = ThreadParser();
 
   // About the record being read.
-  ondemand::document document_;
-  std::string copy_;
-  bool has_escapes_ = false;
+  JsonTokens tokens_;
   /// Some part of the present top-level value is not stored, so all of it goes to `_rescued`.
   bool rescuing_ = false;
   std::string rescued_;

@@ -43,7 +43,7 @@ std::string CanonicalNumber(std::string_view text) {
   constexpr int64_t kMaxWholeDigits = 40;
   constexpr int64_t kMaxLeadingZeros = 5;
   JsonNumber number;
-  if (!ScanNumber(text, number) || std::abs(number.exponent) > kMaxExponent) {
+  if (!ScanAnyNumber(text, number) || std::abs(number.exponent) > kMaxExponent) {
     throw std::invalid_argument("a number is out of range");
   }
   std::string digits(text.substr(0, text.find_first_of("eE")));

@@ -115,7 +115,11 @@ Misfit ScalarStore::ParsedText(int64_t row, std::string_view text) {
     default:
       break;
   }
-  if (JsonNumber number; ScanNumber(text, number)) return Number(row, number);
+  if (JsonNumber number; ScanAnyNumber(text, number)) {
+    // Like "007", "12e3" is more likely a code than a count.
+    const bool is_code = arrow::is_integer(id_) && text.find_first_of("eE") != text.npos;
+    return is_code ? Misfit::kKind : Number(row, number);
+  }
   if (id_ == Type::DOUBLE) return SetIf(*writer_, row, NamedReal<double>(text), Misfit::kKind);
   if (id_ == Type::FLOAT) return SetIf(*writer_, row, NamedReal<float>(text), Misfit::kKind);
   return Misfit::kKind;
@@ -173,7 +177,7 @@ Misfit ScalarStore::TimestampText(int64_t row, std::string_view text) {
     return zoned_ ? Misfit::kZone : Ticks(row, Int128{*days} * 86'400 * ticks_per_second);
   }
   JsonNumber number;
-  return ScanNumber(text, number) ? TimestampNumber(row, number) : Misfit::kKind;
+  return ScanAnyNumber(text, number) ? TimestampNumber(row, number) : Misfit::kKind;
 }
 
 Misfit ScalarStore::TimestampNumber(int64_t row, const JsonNumber& number) {

@@ -13,10 +13,10 @@
 #include <arrow/util/bit_util.h>
 #include <arrow/util/float16.h>
 #include <fmt/compile.h>
-#include <simdjson.h>
 
 #include "base/text.h"
 #include "codec/array_layout.h"
+#include "codec/json_tokens.h"
 #include "codec/scalar_text.h"
 #include "record/types.h"
 
@@ -92,14 +92,10 @@ void WriteString(std::string_view text, ByteBuffer& out) {
 }
 
 bool WriteJson(std::string_view text, ByteBuffer& out) {
-  static_assert(simdjson::SIMDJSON_PADDING <= ByteBuffer::kSlackBytes);
-  thread_local simdjson::dom::parser parser;
-  parser.number_as_string(true);
-  if (text.empty() || text.starts_with("\xEF\xBB\xBF")) return false;
   out.Append(text);
   char* end = out.as<char>() + out.size();
   char* start = end - text.size();
-  if (parser.parse(start, text.size(), /*realloc_if_needed=*/false).error()) return false;
+  if (!IsValidJson({start, end}, out.data() + out.size() + ByteBuffer::kSlackBytes)) return false;
   // In valid JSON these can only be spacing. Without them, a value is one line.
   std::replace_if(start, end, [](char letter) { return letter == '\n' || letter == '\r'; }, ' ');
   return true;

@@ -1,7 +1,7 @@
 #include "tailrace/kafka/cluster.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <charconv>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -30,6 +30,20 @@ std::string IdText(const rd_kafka_Uuid_t* id) {
   const bool unset =
       rd_kafka_Uuid_most_significant_bits(id) == 0 && rd_kafka_Uuid_least_significant_bits(id) == 0;
   return unset ? "" : rd_kafka_Uuid_base64str(id);
+}
+
+TopicRules RulesFrom(Properties settings) {
+  TopicRules rules{.needs_keys = settings["cleanup.policy"].contains("compact")};
+  const auto read = [&](const std::string& name, int64_t& number) {
+    const std::string& text = settings[name];
+    std::from_chars(text.data(), text.data() + text.size(), number);
+  };
+  read("max.message.bytes", rules.max_message_bytes);
+  if (settings["message.timestamp.type"] == "CreateTime") {
+    read("message.timestamp.after.max.ms", rules.max_ahead_ms);
+    read("message.timestamp.before.max.ms", rules.max_behind_ms);
+  }
+  return rules;
 }
 
 class RealCluster : public Cluster {
@@ -203,7 +217,7 @@ class RealCluster : public Cluster {
   }
 
   arrow::Result<TopicRules> RulesOf(const std::string& topic) override {
-    TopicRules rules;
+    Properties settings;
     const std::string action = "read the settings of topic " + Quoted(topic);
     const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
         rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic.c_str()));
@@ -214,20 +228,16 @@ class RealCluster : public Cluster {
       rd_kafka_DescribeConfigs(handle(), &requests, 1, how, to);
     });
     if (FailureOf(event.status()) == Failure::kRetryable) return event.status();
-    if (!event.ok()) return rules;
+    if (!event.ok()) return TopicRules();
     for (const auto* found : ArrayOf(rd_kafka_DescribeConfigs_result_resources, event->get())) {
       const auto code = rd_kafka_ConfigResource_error(found);
       if (IsOutage(code)) return client_->Failed(action, code);
       for (const auto* entry : ArrayOf(rd_kafka_ConfigResource_configs, found)) {
         const char* value = rd_kafka_ConfigEntry_value(entry);
-        if (value == nullptr) continue;
-        const std::string_view name = rd_kafka_ConfigEntry_name(entry);
-        if (name == "max.message.bytes") rules.max_message_bytes = std::strtoll(value, nullptr, 10);
-        if (name == "cleanup.policy")
-          rules.needs_keys = std::string_view(value).contains("compact");
+        if (value != nullptr) settings[rd_kafka_ConfigEntry_name(entry)] = value;
       }
     }
-    return rules;
+    return RulesFrom(std::move(settings));
   }
 
  private:

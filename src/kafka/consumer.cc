@@ -91,13 +91,15 @@ class RealConsumer : public Consumer {
   arrow::Status Rejoin() override {
     rd_kafka_unsubscribe(handle());
     rejoining_ = true;
+    ForgetFailure();
     return arrow::Status::OK();
   }
 
   arrow::Result<Polled> Poll(int64_t timeout_ms) override {
     Polled polled;
-    ARROW_ASSIGN_OR_RAISE(polled.rebalance, PollGroup(readers_.empty() ? timeout_ms : 0));
-    if (polled.rebalance || readers_.empty()) return polled;
+    ARROW_ASSIGN_OR_RAISE(polled.rebalance,
+                          PollGroup(readers_.empty() || rejoining_ ? timeout_ms : 0));
+    if (polled.rebalance || readers_.empty() || rejoining_) return polled;
 
     // An earlier Unassign that finishes late cuts the forwarding, so repeat it until it has worked.
     for (auto& [partition, reader] : readers_) {
@@ -140,7 +142,7 @@ class RealConsumer : public Consumer {
       if (readers_.contains(partition)) Resume(readers_.at(partition));  // Or it would stay paused.
       readers_.erase(partition);
     }
-    if (readers_.empty()) failure_ = arrow::Status::OK();
+    if (readers_.empty()) ForgetFailure();
     return Answer(/*assign=*/false, ToList(partitions));
   }
 
@@ -217,6 +219,12 @@ class RealConsumer : public Consumer {
   };
 
   rd_kafka_t* handle() const { return client_->handle(); }
+
+  /// For when every partition is given up, with whatever the failed poll had gathered.
+  void ForgetFailure() {
+    failure_ = arrow::Status::OK();
+    batches_.clear();
+  }
 
   /// Returns whether it was paused.
   bool Resume(Reader& reader) {

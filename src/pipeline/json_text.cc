@@ -6,6 +6,7 @@
 #include <simdjson.h>
 
 #include "base/text.h"
+#include "codec/json_tokens.h"
 #include "tailrace/codec/text.h"
 
 namespace tailrace {
@@ -28,10 +29,10 @@ UntypedValue ValueOf(ondemand::value value) {
 
 std::optional<std::string> WhyNotJson(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) return "it starts with a byte order mark";
-  thread_local simdjson::dom::parser parser;
+  if (IsValidJson(text)) return std::nullopt;
+  simdjson::dom::parser parser;   // Only to say why.
   parser.number_as_string(true);  // Or an integer beyond 64 bits would be an error.
   const auto error = parser.parse(text.data(), text.size()).error();
-  if (error == simdjson::SUCCESS) return std::nullopt;
   const std::string_view message = simdjson::error_message(error);
   std::string why(message.substr(message.find(": ") + 2));
   if (why.ends_with('.')) why.pop_back();

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -40,22 +41,29 @@ bool AppendParts(const RecordView& record, std::vector<Header> context, int64_t 
 }  // namespace
 
 arrow::Result<Records> DeadLetters(const Rejects& rejects, const std::string& topic,
-                                   int64_t max_bytes) {
+                                   const TopicRules& rules) {
+  const int64_t max_bytes = rules.max_message_bytes;
+  const int64_t now_ms = SystemClock().WallUs() / 1000;
   const TopicPartition& origin = rejects.input.origin();
   const std::string partition = std::to_string(origin.partition);
   RecordsBuilder letters;
   std::vector<Header> headers;
   std::string encoded;
   for (const auto& fault : rejects.faults) {
-    const RecordView record = rejects.input[fault.index];
+    RecordView record = rejects.input[fault.index];
     const std::string offset = std::to_string(record.offset);
     const std::string detail = Printable(rejects.faults.detail(fault).substr(0, kMaxDetailBytes));
-    const std::vector<Header> context = {{"krabka.error.class", ReasonName(fault.reason)},
-                                         {"krabka.error.message", detail},
-                                         {"krabka.source.topic", origin.topic},
-                                         {"krabka.source.partition", partition},
-                                         {"krabka.source.offset", offset},
-                                         {"tailrace.node", rejects.node}};
+    std::vector<Header> context = {{"krabka.error.class", ReasonName(fault.reason)},
+                                   {"krabka.error.message", detail},
+                                   {"krabka.source.topic", origin.topic},
+                                   {"krabka.source.partition", partition},
+                                   {"krabka.source.offset", offset},
+                                   {"tailrace.node", rejects.node}};
+    const std::string timestamp = std::to_string(record.timestamp_ms);
+    if (!rules.TakesTime(record.timestamp_ms, now_ms)) {
+      context.emplace_back("tailrace.timestamp", timestamp);
+      record.timestamp_ms = kNoTimestamp;
+    }
     TAILRACE_CHECK(DecodeHeaders(record.headers, headers));
     headers.append_range(context);
     EncodeHeaders(headers, encoded);

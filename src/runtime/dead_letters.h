@@ -5,6 +5,7 @@
 
 #include <arrow/result.h>
 
+#include "tailrace/kafka/cluster.h"
 #include "tailrace/record/records.h"
 #include "tailrace/record/rejects.h"
 
@@ -16,8 +17,8 @@ inline int64_t SizeOf(const RecordView& record) {
          std::ssize(record.headers);
 }
 
-/// The rejects as records for `topic`, each of at most `max_bytes`, as in docs/guarantees.md.
+/// The rejects as records for `topic`, by its `rules`, as in docs/guarantees.md.
 arrow::Result<Records> DeadLetters(const Rejects& rejects, const std::string& topic,
-                                   int64_t max_bytes);
+                                   const TopicRules& rules);
 
 }  // namespace tailrace

@@ -9,6 +9,7 @@
 #include "runtime/dead_letters.h"
 #include "runtime/group_marks.h"
 #include "runtime/position_log.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -62,6 +63,7 @@ class KafkaCommitter final : public Committer {
     ARROW_ASSIGN_OR_RAISE(const TopicRules rules, Prepare(topic, -1, {}));
     Faults faults;
     int64_t start = 0;
+    const int64_t now_ms = SystemClock().WallUs() / 1000;
     for (int64_t index = 0; index < records.size(); ++index) {
       const RecordView record = records[index];
       if (SizeOf(record) > rules.max_message_bytes) {
@@ -73,6 +75,10 @@ class KafkaCommitter final : public Committer {
         faults.Add(index, Reason::kUnencodable,
                    "its result has no key, which the compacted topic " + Quoted(topic) +
                        " needs. Set the sink's key");
+      } else if (!rules.TakesTime(record.timestamp_ms, now_ms)) {
+        faults.Add(index, Reason::kUnencodable,
+                   "its timestamp is further from the present than topic " + Quoted(topic) +
+                       " allows. Raise its message.timestamp.after.max.ms or before.max.ms");
       } else {
         continue;
       }
@@ -92,8 +98,7 @@ class KafkaCommitter final : public Committer {
       return ConfigFault("topic " + Quoted(rejects_topic_) +
                          " is compacted, so it would lose rejects. Name another with rejects_to");
     }
-    ARROW_ASSIGN_OR_RAISE(const Records letters,
-                          DeadLetters(rejects, rejects_topic_, rules.max_message_bytes));
+    ARROW_ASSIGN_OR_RAISE(const Records letters, DeadLetters(rejects, rejects_topic_, rules));
     return producer_.Send(letters);
   }
 

@@ -200,7 +200,13 @@ class StageRunner final : public Runner {
 
   arrow::Status Refresh() {
     ARROW_RETURN_NOT_OK(inputs_->Refresh(positions()));
+    const std::vector<std::string> topics = inputs_->topic_names();
     for (const auto& [partition, end] : backlog_) {
+      if (!std::ranges::contains(topics, partition.topic)) {
+        return arrow::Status::Invalid(partition.ToString(), " was deleted before it was read to ",
+                                      "its end. What was committed stands. Run again to go on ",
+                                      "with the other topics");
+      }
       const auto held = held_.find(partition);
       if (held == held_.end() || !held->second.at_end || held->second.read >= end) continue;
       return Retryable(fmt::format("{} has an open transaction at offset {}, before its end",
@@ -227,7 +233,15 @@ class StageRunner final : public Runner {
         PositionsOf([](const Held& held) { return Position{held.read, held.committed.topic_id}; });
     ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckTopicIds(read); }));
     ARROW_RETURN_NOT_OK(CommitAll());
-    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckRange(read); }));
+    // Unless another copy has taken over and read on.
+    ARROW_ASSIGN_OR_RAISE(const auto stored, waiter_.RetryFor([&] { return committer_.Stored(); }));
+    const auto is_behind = [&](const auto& ours) {
+      return stored && stored->contains(ours.first) &&
+             stored->at(ours.first).next_offset > ours.second.next_offset;
+    };
+    if (std::ranges::none_of(read, is_behind)) {
+      ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckRange(read); }));
+    }
     return Fenced(polled.status().message());
   }
 
@@ -252,9 +266,10 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Answer(const Rebalance& rebalance) {
-    if (rebalance.kind == Rebalance::Kind::kLost && !held_.empty()) {
-      held_.clear();
-      return Stale("the group has given this process's partitions to others");
+    if (rebalance.kind == Rebalance::Kind::kLost) {
+      size_t lost = 0;
+      for (const TopicPartition& partition : rebalance.partitions) lost += held_.erase(partition);
+      if (lost > 0) return Stale("partitions were lost, to another copy or with their topic");
     }
     if (!rebalance.partitions.empty()) ARROW_RETURN_NOT_OK(CommitAll());
     if (rebalance.kind == Rebalance::Kind::kAssigned) {
@@ -371,13 +386,17 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status CommitAll() {
+    const int64_t commits_before = metrics_.commits;
     while (!jobs_->empty()) {
+      // Slow work must not keep a transaction open until it times out.
+      if (commit_every_ms_ > 0 && clock_.SteadyMs() >= commit_at_ms_) {
+        ARROW_RETURN_NOT_OK(CommitDelivered());
+      }
       ARROW_ASSIGN_OR_RAISE(JobQueue::Entry * entry, jobs_->Ready(kStepMs));
       if (!entry) continue;
       if (!committer_.writes_during_commit()) ARROW_RETURN_NOT_OK(Reap(std::nullopt));
       ARROW_RETURN_NOT_OK(Deliver(*entry));
     }
-    const int64_t commits_before = metrics_.commits;
     ARROW_RETURN_NOT_OK(CommitDelivered());
     if (metrics_.commits != commits_before) Mirror(positions(), kRefreshEveryMs);
     return arrow::Status::OK();
@@ -507,7 +526,7 @@ class StageRunner final : public Runner {
       ARROW_RETURN_NOT_OK(manual() ? consumer_.Unassign(options_.partitions) : consumer_.Rejoin());
     }
     recovery_ = Recovery::kNone;
-    commit_at_ms_ = clock_.SteadyMs() + std::min(kFirstCommitMs, commit_every_ms_);
+    commit_at_ms_ = 0;  // So that the first batch counts, whatever befalls the next.
     return arrow::Status::OK();
   }
 

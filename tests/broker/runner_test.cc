@@ -259,6 +259,18 @@ TEST_F(RunnerTest, ADecoderThatWaitsHoldsUpOnlyItsPartition) {
   EXPECT_THAT(Output(), testing::UnorderedElementsAreArray(Numbered(0, 6)));
 }
 
+TEST_F(RunnerTest, SlowWorkIsCommittedAsItGoes) {
+  Put(Numbered(0, 4));
+  const auto slow = Watch([](const Batch&) {
+    SystemClock().SleepMs(30);
+    return arrow::Status::OK();
+  });
+  const Stage stage = Start(Copy(slow), {.commit_every_ms = 10, .until_end = true},
+                            /*transactional=*/true, {.batch_records = 1});
+  Ok(stage.runner->Run({}));
+  EXPECT_EQ(stage.runner->metrics().commits, 4);
+}
+
 TEST_F(RunnerTest, PoliciesActOnTheBadRecordAlone) {
   Put({R"({"n":1})", "oops", std::nullopt, R"({"n":2})", R"({"n":3})"});
   const auto op = Watch([](const Batch& batch) {

@@ -103,3 +103,13 @@ def test_a_row_without_a_key_for_a_compacted_topic_is_a_reject(kafka, copy):
     output = kafka.create_topic(config={"cleanup.policy": "compact"})
     assert copy(topic, output)[1] == (3, 2, 1)
     assert [record.key for record in kafka.read(output)] == [b"k", b"l"]
+
+
+def test_a_timestamp_that_the_topic_refuses_is_a_reject(kafka, copy):
+    future = 4_102_444_800_000
+    records = [{"v": "a"}, Record({"v": "b"}, timestamp=future), {"v": "c"}]
+    topic = filled_topic(kafka, records, config={"message.timestamp.after.max.ms": str(2**62)})
+    name, result = copy(topic, kafka.create_topic())
+    assert result == (3, 2, 1)
+    [letter] = kafka.read(f"{name}-rejects")
+    assert dict(letter.headers)["tailrace.timestamp"] == str(future).encode()

@@ -18,7 +18,7 @@ def numbered(start, stop):
 
 
 class Job:
-    """Copies `topic` to a table or to another topic."""
+    """Copies `topic`, or several apart by spaces, to a table or to another topic."""
 
     def __init__(self, tailrace, kafka, lake, folder, topic, source="", top=""):
         self.tailrace, self.kafka, self.lake = tailrace, kafka, lake
@@ -26,7 +26,7 @@ class Job:
         target = 'table = "t"' if lake else f'topic = "{self.output}"'
         sections = f"""
             [source.s]
-            topic = "{topic}"
+            topics = {json.dumps(topic.split())}
             columns = ["n bigint"]
             {source}
             [sink.out]
@@ -202,6 +202,7 @@ def test_a_former_owner_cannot_write_over_its_successor(own_broker, job):
     stalled.signal(signal.SIGSTOP)
     kafka.produce(topic, numbered(10, 15))
     copy.run()
+    kafka.delete_records(topic, before=13)
     stalled.signal(signal.SIGCONT)
     kafka.produce(topic, numbered(15, 16))
     copy.wait_for_offsets(topic, 16)
@@ -233,6 +234,21 @@ def test_a_topic_that_appears_later_is_read_from_its_beginning(kafka, job):
     copy.wait_for_offsets(topic, 3)
     process.stop()
     assert copy.numbers() == [0, 1, 2]
+
+
+def test_deleting_one_topic_leaves_the_others_running(kafka, job):
+    kept, deleted = filled_topic(kafka, numbered(0, 2)), filled_topic(kafka, numbered(2, 4))
+    copy = job(f"{kept} {deleted}", top='commit_every = "50ms"')
+    copy.pipeline.add_client({"topic.metadata.refresh.interval.ms": 500})
+    process = copy.start()
+    copy.wait_for_offsets(kept, 2)
+    copy.wait_for_offsets(deleted, 2)
+    kafka.delete_topic(deleted)
+    process.wait_for_output("partitions were lost")
+    kafka.produce(kept, numbered(4, 6))
+    copy.wait_for_offsets(kept, 4)
+    process.stop()
+    assert copy.numbers() == list(range(6))
 
 
 def test_the_next_group_protocol_works(kafka, job):

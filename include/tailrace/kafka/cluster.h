@@ -23,6 +23,14 @@ struct TopicRules {
   int64_t max_message_bytes = 1'048'588;
   /// It is compacted.
   bool needs_keys = false;
+  /// How far a timestamp may be from the present.
+  int64_t max_ahead_ms = INT64_MAX;
+  int64_t max_behind_ms = INT64_MAX;
+
+  bool TakesTime(int64_t timestamp_ms, int64_t now_ms) const {
+    return timestamp_ms <= 0 ||
+           (timestamp_ms - now_ms <= max_ahead_ms && now_ms - timestamp_ms <= max_behind_ms);
+  }
 };
 
 using Offsets = std::map<TopicPartition, int64_t>;

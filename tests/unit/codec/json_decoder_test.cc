@@ -51,6 +51,7 @@ TEST(JsonDecoder, StoresOnlyWhatAColumnHoldsExactly) {
       {"bigint", "1e-999999999999", "mismatch"},
       {"bigint", "\"8\"", "8"},
       {"bigint", "\"007\"", "mismatch"},
+      {"bigint", "\"12e3\"", "mismatch"},
       {"bigint", "\" 8\"", "mismatch"},
       {"bigint", "\"\"", "mismatch"},
       {"bigint", "true", "mismatch"},
@@ -266,7 +267,7 @@ TEST(JsonInference, ChoosesTypesFromTheGoodRecordsOfASample) {
       {{"null", "0.5"}, "double", {}},
       {{"1e999", "true"}, "boolean", {"0 mismatch"}},
       {{"\"x\",\"bad\":tru", "1"}, "bigint", {"0 malformed"}},
-      {{"\"x\",\"V\":1", "1"}, "bigint", {"0 duplicate_field"}},
+      {{"1,\"V\":1", "\"x\""}, "varchar", {"0 duplicate_field"}},
       {{"\"2031-05-06T07:08:09Z\"", "\"2031-05-06 07:08:09+01:00\""}, "timestamptz", {}},
       {{"\"2031-05-06T07:08:09\""}, "timestamp", {}},
       {{"\"2031-05-06T07:08:09Z\"", "\"r-1\""}, "varchar", {}},
@@ -309,6 +310,12 @@ TEST(JsonInference, StopsAtTheLimitAndAtImpossibleNames) {
               ElementsAre("b bigint", "__payload__rescued bigint"));
   EXPECT_THAT(ReasonsOf(decoded.faults),
               ElementsAre("0 too_many_columns", "1 mismatch", "2 mismatch", "4 too_many_columns"));
+}
+
+TEST(JsonInference, FindsCollidingFieldsThatHaveNoColumnYet) {
+  const Decoded decoded =
+      Decode(*Inferring({.on_mismatch = OnMismatch::kNull}), {R"({"a":1})", R"({"b":1,"B":2})"});
+  EXPECT_THAT(ReasonsOf(decoded.faults), ElementsAre("1 duplicate_field"));
 }
 
 TEST(JsonInference, GivesRecordsWithoutValuesARow) {
