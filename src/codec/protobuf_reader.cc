@@ -1,6 +1,8 @@
 #include <array>
 #include <charconv>
+#include <deque>
 #include <functional>
+#include <map>
 #include <utility>
 
 #include <arrow/type.h>
@@ -36,6 +38,7 @@ enum class Op : uint8_t {
   kString,
   kBytes,
   kStruct,
+  kGroup,
   kTimestamp,
   kWrapper,
   kJson,
@@ -55,23 +58,22 @@ struct Step {
   std::shared_ptr<const Plan> plan;  ///< Of a struct or a wrapper.
 };
 
+bool HasFields(const Step& step) { return step.op == Op::kStruct || step.op == Op::kGroup; }
+
 struct Plan {
   const Step& Find(uint64_t tag) const {
-    if (tag < step_of_tag.size()) [[likely]] {
-      return steps[step_of_tag[tag]];
-    }
-    const auto found = std::ranges::lower_bound(high_tags, tag, {}, &TagStep::first);
-    return steps[found != high_tags.end() && found->first == tag ? found->second : 0];
+    if (tag < by_tag.size()) return *by_tag[tag];
+    const auto found = high_tags.find(tag);
+    return found != high_tags.end() ? *found->second : steps[0];
   }
 
-  using TagStep = std::pair<uint32_t, uint16_t>;
-
-  std::vector<uint16_t> step_of_tag;
-  std::vector<Step> steps{1};  ///< The first is for unknown fields.
+  /// Has at least the tags of one byte.
+  std::vector<const Step*> by_tag;
   /// Fields whose absence cannot be left to the column: see `Cursor::Complete`.
   std::vector<Step> expected;
-  std::vector<TagStep> high_tags;
   bool has_maps = false;
+  std::deque<Step> steps{1};  ///< The first is for unknown fields.
+  std::map<uint64_t, const Step*> high_tags;
 };
 
 Op OpOf(const Field& field, const arrow::DataType& type) {
@@ -106,20 +108,21 @@ Op OpOf(const Field& field, const arrow::DataType& type) {
       return Op::kBytes;
     default:
       if (IsJson(type)) return Op::kJson;
-      if (type.id() == arrow::Type::STRUCT) return Op::kStruct;
+      if (type.id() == arrow::Type::STRUCT)
+        return field.kind == Kind::kGroup ? Op::kGroup : Op::kStruct;
       return field.message->special == Special::kTimestamp ? Op::kTimestamp : Op::kWrapper;
   }
 }
 
 std::shared_ptr<const Plan> Compile(const MessageType& message, const arrow::FieldVector& columns) {
   auto plan = std::make_shared<Plan>();
+  const Step* unknown = &plan->steps[0];
+  plan->by_tag.resize(0x80, unknown);
   const auto add = [&](Wire wire, const Step& step) {
     const uint32_t tag = MakeTag(step.field->number, wire);
-    const auto index = static_cast<uint16_t>(plan->steps.size());
-    plan->steps.push_back(step);
-    if (tag >= kDirectTags) return void(plan->high_tags.emplace_back(tag, index));
-    plan->step_of_tag.resize(std::max<size_t>(plan->step_of_tag.size(), tag + 1));
-    plan->step_of_tag[tag] = index;
+    if (tag < kDirectTags && tag >= plan->by_tag.size()) plan->by_tag.resize(tag + 1, unknown);
+    (tag < kDirectTags ? plan->by_tag[tag] : plan->high_tags[tag]) =
+        &plan->steps.emplace_back(step);
   };
   for (const Field* field : message.by_number) {
     Step step{.mode = field->oneof < 0 ? Mode::kSingle : Mode::kOneof,
@@ -132,7 +135,7 @@ std::shared_ptr<const Plan> Compile(const MessageType& message, const arrow::Fie
       step.item_bytes = ColumnWriter(column->type()).row_bytes();
     }
     step.op = OpOf(*field, *column->type());
-    if (step.op == Op::kStruct) step.plan = Compile(*field->message, column->type()->fields());
+    if (HasFields(step)) step.plan = Compile(*field->message, column->type()->fields());
     if (step.op == Op::kWrapper) step.plan = Compile(*field->message, {column});
     plan->has_maps |= field->is_map;
     const bool implicit_enum = step.op == Op::kEnum && !field->repeated && !field->has_presence;
@@ -145,7 +148,6 @@ std::shared_ptr<const Plan> Compile(const MessageType& message, const arrow::Fie
       add(Wire::kSized, step);
     }
   }
-  std::ranges::sort(plan->high_tags);
   return plan;
 }
 
@@ -156,7 +158,7 @@ void ShowDefaults(const Plan& plan, ColumnWriter& columns) {
     if (step.mode == Mode::kUnknown) continue;
     ColumnWriter& column = columns.child(step.column);
     if (!step.field->has_presence) column.SetAllValid();
-    if (step.op != Op::kStruct) continue;
+    if (!HasFields(step)) continue;
     ShowDefaults(*step.plan, step.field->repeated ? column.child(0) : column);
   }
 }
@@ -178,6 +180,12 @@ void ShowDefaults(const Plan& plan, ColumnWriter& columns) {
     return bits;
   };
   return (text.size() <= 16 ? high_bits(0, 16) : high_bits(0, kSpan)) == 0 || IsUtf8(text);
+}
+
+size_t HashOf(std::string_view key) {
+  if (key.size() < 4 || key.size() > 8) return std::hash<std::string_view>()(key);
+  const uint64_t ends = uint64_t{Load<uint32_t>(key.data())} << 32 | Load<uint32_t>(key.end() - 4);
+  return (ends + key.size()) * 0x9e3779b97f4a7c15;
 }
 
 /// The state of one call. A function that returns false or null has set the flaw, or `revise_`.
@@ -230,17 +238,23 @@ class Cursor {
     const char* const end = at + body.size();
     const size_t first_hash = plan.has_maps ? key_hashes_.size() : 0;
     uint64_t oneofs = 0;
+    const Step* const* const by_tag = plan.by_tag.data();
     while (at < end) {
       uint64_t tag = Load<uint8_t>(at);
+      const Step* found = nullptr;
       if (tag < 0x80) {
+        found = by_tag[tag];
         at += 1;
-      } else if (const uint64_t second = Load<uint8_t>(at + 1); second < 0x80) {
-        tag += (second - 1) << 7;
-        at += 2;
-      } else if (at = ReadVarint(at, tag); at == nullptr) {
-        return flaw_.Malformed();
+      } else {
+        if (const uint64_t second = Load<uint8_t>(at + 1); second < 0x80) [[likely]] {
+          tag += (second - 1) << 7;
+          at += 2;
+        } else if (at = ReadVarint(at, tag); at == nullptr) {
+          return flaw_.Malformed();
+        }
+        found = &plan.Find(tag);
       }
-      const Step& step = plan.Find(tag);
+      const Step& step = *found;
       if (step.mode == Mode::kSingle) [[likely]] {
         at = Store(step, at, end, columns.child(step.column), row, depth);
       } else if (step.mode == Mode::kUnknown) {
@@ -283,11 +297,10 @@ class Cursor {
     }
     if (!Spend(step.item_bytes)) return nullptr;
     const int64_t item = list.AddItem();
-    at = StoreApart(step, at, end, items, item, depth);
+    at = Store(step, at, end, items, item, depth);
     if (step.mode == Mode::kEntry && at != nullptr) {
       const int key = step.plan->expected[0].column;
-      key_hashes_.push_back(std::hash<std::string_view>()(items.child(key).LastValue(item)) +
-                            step.column);
+      key_hashes_.push_back(HashOf(items.child(key).LastValue(item)) + step.column);
     }
     return at;
   }
@@ -376,6 +389,12 @@ class Cursor {
         column.SetPaddedBytes(row, bytes);
         return at;
       case Op::kStruct:
+        if (column.IsValid(row)) return Revise();
+        at = ReadSized(at, end, bytes);
+        if (at == nullptr) break;
+        column.SetValid(row);
+        return Message(*step.plan, bytes, column, row, depth + 1) ? at : nullptr;
+      case Op::kGroup:
       case Op::kTimestamp:
       case Op::kWrapper:
       case Op::kJson:
@@ -414,7 +433,7 @@ class Cursor {
       return Malformed();
     }
     bool good = false;
-    if (step.op == Op::kStruct) {
+    if (step.op == Op::kGroup) {
       column.SetValid(row);
       good = Message(*step.plan, body, column, row, depth + 1);
     } else if (step.op == Op::kTimestamp) {
