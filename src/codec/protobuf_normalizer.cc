@@ -50,14 +50,16 @@ arrow::Status CheckKeyType(const MessageType& message) {
   return arrow::Status::OK();
 }
 
-bool Normalizer::Run(const MessageType& type, std::string_view body, int depth, ByteBuffer& out,
-                     Flaw& flaw) {
-  if (std::ssize(body) > kMaxBytes) return flaw.TooLarge();
-  out_ = &out;
+std::optional<std::string_view> Normalizer::Run(const MessageType& type, std::string_view body,
+                                                int depth, Flaw& flaw) {
   flaw_ = &flaw;
+  out_.Resize(0);
   pieces_.assign(1, {body.data(), static_cast<uint32_t>(body.size()), 0});
   choices_.clear();
-  return Message(type, {0, 1}, depth);
+  object_bytes_ = 0;
+  if (!(std::ssize(body) > kMaxBytes ? flaw.TooLarge() : Message(type, {0, 1}, depth)))
+    return std::nullopt;
+  return ViewOf(out_);
 }
 
 bool Normalizer::IsUnknown(const Field& field, uint64_t bits) {
@@ -130,6 +132,7 @@ bool Normalizer::Scan(const MessageType& type, std::string_view part, int depth,
 
 bool Normalizer::Message(const MessageType& type, Range parts, int depth) {
   if (depth > kMaxDepth) return flaw_->TooDeep();
+  object_bytes_ += 64 + 16 * std::ssize(type.fields);
   const size_t first = pieces_.size();
   const size_t choices = choices_.size();
   choices_.resize(choices + type.oneofs.size());
@@ -140,6 +143,8 @@ bool Normalizer::Message(const MessageType& type, Range parts, int depth) {
   std::sort(pieces_.begin() + first, pieces_.end(), [](const Piece& left, const Piece& right) {
     return std::tie(left.rank, left.data) < std::tie(right.rank, right.data);
   });
+  if (payloads_ != nullptr && type.special == Special::kAny && !Payload({first, last}, depth))
+    return false;
 
   const bool is_entry = type.special == Special::kMapEntry;
   Range pieces{first, first};
@@ -181,11 +186,9 @@ bool Normalizer::Member(const Field& field, Range pieces, Choice choice, int dep
          (choice.field != &field || pieces_[cleared.last].data < choice.since)) {
     ++cleared.last;
   }
-  if (field.message != nullptr && cleared.first < cleared.last) {
-    // It leaves no trace, but must still be well formed.
-    const int64_t size = out_->size();
-    if (!Nested(field, cleared, depth)) return false;
-    out_->Resize(size);
+  if (field.message != nullptr && cleared.first < cleared.last &&
+      !CheckOnly(*field.message, cleared, depth + 1)) {
+    return false;
   }
   return cleared.last == pieces.last ||
          Single(field, {cleared.last, pieces.last}, field.has_presence, depth);
@@ -201,22 +204,38 @@ bool Normalizer::Single(const Field& field, Range pieces, bool keep_default, int
   if (given && wire != Wire::kSized) ReadNumber(field.kind, bytes.data(), bits);
   if (!given && field.enumeration != nullptr) bits = int64_t{field.enumeration->default_number};
   if (bits == 0 && !keep_default) return true;
-  AppendVarint(MakeTag(field.number, wire), *out_);
-  AppendNumber(wire == Wire::kSized ? Wire::kVarint : wire, bits, *out_);
-  if (wire == Wire::kSized) out_->Append(bytes);
+  AppendVarint(MakeTag(field.number, wire), out_);
+  AppendNumber(wire == Wire::kSized ? Wire::kVarint : wire, bits, out_);
+  if (wire == Wire::kSized) out_.Append(bytes);
   return true;
 }
 
 bool Normalizer::Nested(const Field& field, Range pieces, int depth) {
-  AppendVarint(MakeTag(field.number, WireOf(field.kind)), *out_);
-  const int64_t start = field.kind == Kind::kGroup ? 0 : OpenSized(*out_);
+  AppendVarint(MakeTag(field.number, WireOf(field.kind)), out_);
+  const int64_t start = field.kind == Kind::kGroup ? 0 : OpenSized(out_);
   if (!Message(*field.message, pieces, depth + 1)) return false;
   if (field.kind == Kind::kGroup) {
-    AppendVarint(MakeTag(field.number, Wire::kEndGroup), *out_);
+    AppendVarint(MakeTag(field.number, Wire::kEndGroup), out_);
   } else {
-    CloseSized(start, *out_);
+    CloseSized(start, out_);
   }
   return true;
+}
+
+bool Normalizer::CheckOnly(const MessageType& type, Range parts, int depth) {
+  const int64_t size = out_.size();
+  if (!Message(type, parts, depth)) return false;
+  out_.Resize(size);
+  return true;
+}
+
+/// `pieces` are an `Any`'s type URLs, then its values.
+bool Normalizer::Payload(Range pieces, int depth) {
+  size_t values = pieces.first;
+  while (values < pieces.last && pieces_[values].rank == 0) ++values;
+  if (values == pieces.first || values == pieces.last) return true;
+  const MessageType* type = payloads_->Find(pieces_[values - 1].bytes());
+  return type == nullptr || CheckOnly(*type, {pieces.last - 1, pieces.last}, depth + 1);
 }
 
 bool Normalizer::Numbers(const Field& field, Range pieces) {
@@ -232,30 +251,30 @@ bool Normalizer::Numbers(const Field& field, Range pieces) {
         if (!DropUnknown()) return false;
         continue;
       }
-      if (!run) AppendVarint(MakeTag(field.number, field.packed ? Wire::kSized : wire), *out_);
-      if (!run && field.packed) run = OpenSized(*out_);
-      AppendNumber(wire, bits, *out_);
+      if (!run) AppendVarint(MakeTag(field.number, field.packed ? Wire::kSized : wire), out_);
+      if (!run && field.packed) run = OpenSized(out_);
+      AppendNumber(wire, bits, out_);
     }
   }
-  if (run) CloseSized(*run, *out_);
+  if (run) CloseSized(*run, out_);
   return true;
 }
 
 bool Normalizer::Map(const Field& field, Range pieces, int depth) {
-  const int64_t start = out_->size();
+  const int64_t start = out_.size();
   for (size_t item = pieces.first; item < pieces.last; ++item) {
-    const int64_t size = out_->size();
+    const int64_t size = out_.size();
     if (!Nested(field, {item, item + 1}, depth)) return false;
     if (!entry_is_unknown_) continue;
     if (!DropUnknown()) return false;
-    out_->Resize(size);
+    out_.Resize(size);
   }
   if (pieces.last - pieces.first == 1) return true;
 
-  std::string written(reinterpret_cast<const char*>(out_->data()) + start, out_->size() - start);
+  std::string written(reinterpret_cast<const char*>(out_.data()) + start, out_.size() - start);
   written.append(ByteBuffer::kSlackBytes, '\0');
-  const char* const end = written.data() + (out_->size() - start);
-  out_->Resize(start);
+  const char* const end = written.data() + (out_.size() - start);
+  out_.Resize(start);
   struct Entry {
     std::pair<uint64_t, std::string_view> key;
     std::string_view whole;
@@ -279,7 +298,7 @@ bool Normalizer::Map(const Field& field, Range pieces, int depth) {
   std::ranges::stable_sort(entries, {}, &Entry::key);
   for (size_t index = 0; index < entries.size(); ++index) {
     if (index + 1 == entries.size() || entries[index].key != entries[index + 1].key) {
-      out_->Append(entries[index].whole);
+      out_.Append(entries[index].whole);
     } else if (canonical_) {
       return flaw_->Set(Reason::kDuplicateField, field, "has two entries with one key");
     }

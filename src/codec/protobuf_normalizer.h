@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -22,11 +23,17 @@ arrow::Status CheckKeyType(const MessageType& message);
 /// without having been overwritten is a flaw.
 class Normalizer {
  public:
-  explicit Normalizer(Spelling spelling) : canonical_(spelling == Spelling::kCanonical) {}
+  /// With `payloads`, what each `Any` holds is checked too.
+  explicit Normalizer(Spelling spelling, const Types* payloads = nullptr)
+      : canonical_(spelling == Spelling::kCanonical), payloads_(payloads) {}
 
-  /// Appends to `out`, or returns false and leaves part of the result there. `body` is followed by
-  /// `ByteBuffer::kSlackBytes`, and lies `depth` messages deep.
-  bool Run(const MessageType& type, std::string_view body, int depth, ByteBuffer& out, Flaw& flaw);
+  /// `body` lies `depth` messages deep. It is followed by `ByteBuffer::kSlackBytes`, and so is the
+  /// result, which lasts until the next run. Without one, `flaw` is set.
+  std::optional<std::string_view> Run(const MessageType& type, std::string_view body, int depth,
+                                      Flaw& flaw);
+
+  /// Roughly what libprotobuf would allocate for the messages of the last run.
+  int64_t object_bytes() const { return object_bytes_; }
 
  private:
   /// One appearance of a field: a value, a packed run of them, or a part of a message.
@@ -53,6 +60,8 @@ class Normalizer {
   bool Member(const Field& field, Range pieces, Choice choice, int depth);
   bool Single(const Field& field, Range pieces, bool keep_default, int depth);
   bool Nested(const Field& field, Range pieces, int depth);
+  bool CheckOnly(const MessageType& type, Range parts, int depth);
+  bool Payload(Range pieces, int depth);
   bool Numbers(const Field& field, Range pieces);
   bool Map(const Field& field, Range pieces, int depth);
   /// Whether a closed enum lacks the number that `bits` hold.
@@ -62,7 +71,9 @@ class Normalizer {
   const char* ReadNumber(Kind kind, const char* at, uint64_t& bits) const;
 
   bool canonical_;
-  ByteBuffer* out_ = nullptr;
+  const Types* payloads_;
+  int64_t object_bytes_ = 0;
+  ByteBuffer out_;
   Flaw* flaw_ = nullptr;
   std::vector<Piece> pieces_;  // A stack, as is `choices_`.
   std::vector<Choice> choices_;

@@ -167,6 +167,14 @@ Messages Within(const pb::FileDescriptor& file, const pb::Descriptor* parent, bo
   return messages;
 }
 
+Messages AllWithin(const pb::FileDescriptor& file) {
+  Messages all = Within(file, nullptr, false);
+  for (size_t index = 0; index < all.size(); ++index) {
+    for (const auto* nested : Within(file, all[index], false)) all.push_back(nested);
+  }
+  return all;
+}
+
 const pb::Descriptor* AtPath(const pb::FileDescriptor& file, const std::vector<int32_t>& path,
                              bool with_entries) {
   const pb::Descriptor* message = nullptr;
@@ -180,15 +188,12 @@ const pb::Descriptor* AtPath(const pb::FileDescriptor& file, const std::vector<i
 
 arrow::Result<const pb::Descriptor*> Named(const pb::FileDescriptor& file, std::string_view name) {
   if (name.starts_with('.')) name.remove_prefix(1);
-  Messages all = Within(file, nullptr, false);
   Messages matches;
   std::vector<std::string> names;
-  for (size_t index = 0; index < all.size(); ++index) {
-    const pb::Descriptor* message = all[index];
+  for (const pb::Descriptor* message : AllWithin(file)) {
     if (message->full_name() == name) return message;
     if (message->full_name().ends_with(absl::StrCat(".", name))) matches.push_back(message);
     names.emplace_back(name.contains('.') ? message->full_name() : message->name());
-    for (const auto* nested : Within(file, message, false)) all.push_back(nested);
   }
   if (matches.size() == 1) return matches[0];
   if (matches.empty()) {
@@ -211,6 +216,10 @@ class PoolTypes final : public Types {
       const pb::Descriptor* message = pending_.back();
       pending_.pop_back();
       Define(*message, messages_[message]);
+      if (messages_[message].special != Special::kAny) continue;
+      for (const auto* other : files_) {
+        for (const auto* payload : AllWithin(*other)) Declare(payload);
+      }
     }
     return arrow::Status::OK();
   }
@@ -224,6 +233,12 @@ class PoolTypes final : public Types {
       path.insert(path.begin(), std::ranges::find(siblings, message) - siblings.begin());
     }
     return path;
+  }
+
+  const MessageType* Find(std::string_view type_url) const override {
+    const auto found =
+        messages_.find(pool_.FindMessageTypeByName(type_url.substr(type_url.rfind('/') + 1)));
+    return found == messages_.end() ? nullptr : &found->second;
   }
 
   arrow::Result<std::string> ToJson(const MessageType& type, std::string_view body) const override {
@@ -272,7 +287,9 @@ class PoolTypes final : public Types {
       ARROW_RETURN_NOT_OK(Build(imported.proto, imports, depth + 1));
     }
     FirstError errors;
-    if (const auto* built = pool_.BuildFileCollectingErrors(file, &errors)) return built;
+    if (const auto* built = pool_.BuildFileCollectingErrors(file, &errors)) {
+      return files_.emplace_back(built);
+    }
     TAILRACE_CHECK(!errors.status.ok());
     return depth == 0 ? errors.status : At("import " + Quoted(file.name()), errors.status);
   }
@@ -352,6 +369,7 @@ class PoolTypes final : public Types {
   std::map<const pb::EnumDescriptor*, EnumType> enums_;
   std::map<const MessageType*, const pb::Descriptor*> descriptors_;
   std::set<std::string> started_;
+  std::vector<const pb::FileDescriptor*> files_;
   Messages pending_;
 };
 

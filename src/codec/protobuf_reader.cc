@@ -203,7 +203,8 @@ class Cursor {
     }
     if (!std::exchange(revise_, false)) return false;
     normalised_ = true;
-    return Normalise(types_.root(), body, 0, record_) && Attempt(plan, body, columns, row);
+    const auto normal = normalizer_.Run(types_.root(), body, 0, flaw_);
+    return normal && Attempt(plan, *normal, columns, row);
   }
 
   const Flaw& flaw() const { return flaw_; }
@@ -221,15 +222,6 @@ class Cursor {
     key_hashes_.clear();
     spent_bytes_ = spent_before;
     return false;
-  }
-
-  /// Points `body` at its normal form, in `out`.
-  bool Normalise(const MessageType& type, std::string_view& body, int depth, ByteBuffer& out) {
-    out.Resize(0);
-    if (!normalizer_.Run(type, body, depth, out, flaw_)) return false;
-    out.Room(0);
-    body = {out.as<char>(), static_cast<size_t>(out.size())};
-    return true;
   }
 
   bool Message(const Plan& plan, std::string_view body, ColumnWriter& columns, int64_t row,
@@ -493,8 +485,11 @@ class Cursor {
 
   [[gnu::noinline]] bool Json(const Field& field, std::string_view body, ColumnWriter& column,
                               int64_t row, int depth) {
-    if (!Normalise(*field.message, body, depth, part_)) return false;
-    const auto json = types_.ToJson(*field.message, body);
+    // libprotobuf bounds neither its memory nor the nesting of Any.
+    const auto normal = json_normalizer_.Run(*field.message, body, depth, flaw_);
+    if (!normal || !Spend(json_normalizer_.object_bytes())) return false;
+    const auto json = types_.ToJson(*field.message, *normal);
+    spent_bytes_ -= json_normalizer_.object_bytes();
     if (!json.ok()) {
       if (!normalised_) return Revise() != nullptr;
       return flaw_.Set(Reason::kMismatch, field, "has no JSON form: " + json.status().message());
@@ -533,8 +528,7 @@ class Cursor {
   std::vector<size_t> key_hashes_;
   Flaw flaw_;
   Normalizer normalizer_{Spelling::kAny};
-  ByteBuffer record_;
-  ByteBuffer part_;
+  Normalizer json_normalizer_{Spelling::kAny, &types_};
 };
 
 class Reader final : public BodyReader {

@@ -93,13 +93,11 @@ arrow::Result<std::string> ProtobufKeys::Canonical(std::string_view key) const {
     return arrow::Status::Invalid("the key starts with a registry's framing. Pass what follows it");
   }
   std::string copy(key);
-  ByteBuffer canonical;
   protobuf::Flaw flaw;
   protobuf::Normalizer normalizer(Spelling::kCanonical);
-  if (!normalizer.Run(state_->types->root(), Pad(copy), 0, canonical, flaw)) {
-    return arrow::Status::Invalid("the key has no canonical form: ", flaw.detail);
-  }
-  return std::string(canonical.data(), canonical.data() + canonical.size());
+  const auto canonical = normalizer.Run(state_->types->root(), Pad(copy), 0, flaw);
+  if (!canonical) return arrow::Status::Invalid("the key has no canonical form: ", flaw.detail);
+  return std::string(*canonical);
 }
 
 namespace internal {

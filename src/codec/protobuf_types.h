@@ -93,6 +93,8 @@ class Types {
 
   virtual const MessageType& root() const = 0;
   virtual std::vector<int32_t> root_path() const = 0;
+  /// The type that an `Any` names, if the schema declares it.
+  virtual const MessageType* Find(std::string_view type_url) const = 0;
 
   /// Between a body and compact Protobuf JSON. `body` must have been normalised.
   virtual arrow::Result<std::string> ToJson(const MessageType& type,

@@ -119,6 +119,12 @@ inline void CloseSized(int64_t start, ByteBuffer& out) {
   WriteVarint(size, out.data() + start - 1);
 }
 
+/// Followed by the buffer's slack, even if nothing was ever written.
+inline std::string_view ViewOf(ByteBuffer& bytes) {
+  bytes.Room(0);
+  return {bytes.as<char>(), static_cast<size_t>(bytes.size())};
+}
+
 /// What is wrong with one record or row. Each setter returns false.
 struct Flaw {
   bool Set(Reason why, std::string_view text);

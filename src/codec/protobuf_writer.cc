@@ -474,10 +474,10 @@ class Writer final : public BodyWriter {
       if (spelling_ == Spelling::kAny) return Pen(*types_, out, flaw).Fields(root, row);
       // So that our keys and other producers' pass through the very same rules.
       draft.Resize(0);
-      draft.Room(0);
-      return Pen(*types_, draft, flaw).Fields(root, row) &&
-             normalizer.Run(types_->root(), {draft.as<char>(), static_cast<size_t>(draft.size())},
-                            0, out, flaw);
+      if (!Pen(*types_, draft, flaw).Fields(root, row)) return false;
+      const auto key = normalizer.Run(types_->root(), ViewOf(draft), 0, flaw);
+      if (key) out.Append(*key);
+      return key.has_value();
     };
     return EncodeRows(
         rows.num_rows(), [](int64_t) { return false; },

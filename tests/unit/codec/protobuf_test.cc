@@ -239,23 +239,48 @@ TEST(ProtobufDecoder, KeepsAnEmptyMessageApartFromNone) {
       ElementsAre(R"({"v":{}})", R"({"v":null})"));
 }
 
+std::string WideMessage() {
+  std::string fields;
+  for (int number = 1; number <= 1000; ++number) fields += fmt::format("int64 f{0} = {0};", number);
+  return "message Wide {" + fields + "}";
+}
+
+/// As `Wide` messages, these two bytes each would take over 256 MiB.
+std::string EmptyItems(int number) {
+  std::string items;
+  for (int item = 0; item < 40'000; ++item) items += SizedField(number, "");
+  return items;
+}
+
 TEST(ProtobufDecoder, RejectsRecordsPastItsLimits) {
   const auto nested = [](int depth) {
     std::string body;
     for (int level = 0; level < depth; ++level) body = SizedField(1, body);
     return body;
   };
-  std::string fields;
-  for (int number = 1; number <= 1000; ++number) fields += fmt::format("int64 f{0} = {0};", number);
-  std::string empty_items;
-  for (int item = 0; item < 40'000; ++item) empty_items += SizedField(3, "");
-  const Decoded decoded = DecodeProtobuf(
-      Proto3("M v = 1; bytes b = 2; repeated Wide w = 3;", "message Wide {" + fields + "}"),
-      {nested(100), nested(101), std::string(100'000, '\x23'),
-       SizedField(2, std::string(32 << 20, 'a')), empty_items, ""});
+  const Decoded decoded =
+      DecodeProtobuf(Proto3("M v = 1; bytes b = 2; repeated Wide w = 3;", WideMessage()),
+                     {nested(100), nested(101), std::string(100'000, '\x23'),
+                      SizedField(2, std::string(32 << 20, 'a')), EmptyItems(3), ""});
   EXPECT_THAT(decoded.record_of_row, ElementsAre(0, 5));
   EXPECT_THAT(ReasonsOf(decoded.faults),
               ElementsAre("1 too_deep", "2 too_deep", "3 too_large", "4 too_large"));
+}
+
+TEST(ProtobufDecoder, KeepsItsLimitsWithinJsonColumns) {
+  const auto boxed = [](int depth) {
+    std::string body;
+    for (int level = 0; level < depth; ++level) {
+      body = SizedField(2, SizedField(1, "type.googleapis.com/Box") + SizedField(2, body));
+    }
+    return SizedField(1, body);
+  };
+  const std::string text = Proto3("M v = 1; google.protobuf.Any a = 2; repeated Wide w = 3;",
+                                  "message Box { google.protobuf.Any a = 2; }" + WideMessage());
+  EXPECT_THAT(Read(text, boxed(1)), HasSubstr(R"("v":{"a":{"@type":"type.googleapis.com/Box"}})"));
+  EXPECT_EQ(Read(text, boxed(60)), "too_deep");
+  EXPECT_EQ(Read(text, SizedField(1, SizedField(2, SizedField(1, "a/Nope")))), "mismatch");
+  EXPECT_EQ(Read(text, SizedField(1, EmptyItems(3))), "too_large");
 }
 
 TEST(ProtobufEncoder, WritesWhatFitsAndNamesWhatDoesNot) {
@@ -351,7 +376,7 @@ TEST(ProtobufKeys, FollowsEachRule) {
       {"08 818000", "08 01"},
       {"2001 2002", "22 02 0102"},
       {"0800 1200 2200", ""},
-      {"29 0000000000000080", ""},
+      {"29 0000000000000080 0801", "0801"},
       {"29 010000000000f8ff", "29 000000000000f87f"},
       {"35 00000080", "35 00000000"},
       {"35 0100c0ff", "35 0000c07f"},
