@@ -250,8 +250,8 @@ class SchemaMaker {
     const std::string own = ValidFullName(field.name());
     const std::string size = TagOf(field, kFixedSizeTag);
     if (TagOf(field, kEnumTag).empty() && size.empty()) {
-      const bool nests = arrow::is_list(field.type()->id());
-      return Value(field, nests ? name + "_" + own : own, path);
+      const bool is_record = field.type()->id() == arrow::Type::STRUCT;
+      return Value(field, is_record ? own : name + "_" + own, path);
     }
     if (!defined_.insert(own).second) return fmt::format(R"("{}")", own);
     if (!size.empty()) {

@@ -98,7 +98,7 @@ class ValueEncoder {
       case Kind::kDouble:
         return PutFraction(type, value);
       case Kind::kString:
-        if (value.is_string()) PutBytes(*TextOf(&value), out_);
+        if (value.is_string()) PutText(type, *TextOf(&value));
         return value.is_string();
       case Kind::kBytes:
       case Kind::kFixed:
@@ -118,6 +118,11 @@ class ValueEncoder {
   bool PutIndex(std::optional<int64_t> value) {
     if (value) PutLong(*value, out_);
     return value.has_value();
+  }
+
+  void PutText(const Type& type, const std::string& text) {
+    const bool folds = spelling_ == Spelling::kCanonical && type.logical == "uuid";
+    PutBytes(folds ? Lower(text) : text, out_);
   }
 
   bool PutFraction(const Type& type, const Json& value) {
@@ -151,6 +156,7 @@ class ValueEncoder {
       out_.Append(bytes);
       return std::ssize(bytes) == type.size;
     }
+    if (type.is_decimal() && bytes.empty()) bytes += '\0';
     PutBytes(type.is_decimal() ? ShortestInteger(bytes) : bytes, out_);
     return true;
   }

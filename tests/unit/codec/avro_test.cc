@@ -466,6 +466,16 @@ TEST(AvroDerivation, WritesOtherMapsAsEntriesAndUuidsAsText) {
             R"({"v":"30313233-3435-3637-3839-3a3b3c3d3e3f"})");
 }
 
+TEST(AvroDerivation, KeepsApartTheRecordsInTwoUnionsOfMaps) {
+  const auto field = [](const std::string& name) {
+    return fmt::format(R"({{"name":"{}","type":["int",{{"type":"map","values":{}}}]}})", name,
+                       RecordOf(fmt::format(R"({{"name":"{}","type":"int"}})", name), name));
+  };
+  const auto columns = Ok(ColumnsFromAvroSchema({RecordOf(field("a") + "," + field("b"))}));
+  const auto again = Ok(ColumnsFromAvroSchema({Ok(DeriveAvroSchema(*columns, "R"))}));
+  EXPECT_EQ(Declarations(*again), Declarations(*columns));
+}
+
 TEST(AvroDerivation, NamesAColumnThatAvroCannotHold) {
   const auto refusal = [](const std::string& name, const Type& type) {
     return AvroSchemaFromColumns(arrow::Schema({arrow::field(name, type)}), "R").status();
@@ -525,6 +535,20 @@ TEST(AvroKey, IsTheSameForEverySpellingOfAValue) {
     ASSERT_EQ(keys.size(), bodies.size());
     EXPECT_THAT(keys, testing::Each(keys[0])) << "seed " << seed;
   }
+}
+
+TEST(AvroKey, HasOneSpellingOfAUuidAndOfZeroAtAnyDepth) {
+  const std::string schema = RecordOf(fmt::format(
+      R"({{"name":"u","type":{}}},{{"name":"d","type":{}}},{{"name":"next","type":["null","R"]}})",
+      LogicalType("string", "uuid"), kMoney));
+  const auto twice = [](char last, const std::string& zero) {
+    const std::string fields =
+        Varint(36) + "00000000-0000-0000-0000-00000000000" + last + FromHex(zero);
+    return fields + '\2' + fields + '\0';
+  };
+  const Decoded decoded = ReadAvro(schema, {twice('A', "00")});
+  EXPECT_THAT(ValuesOf(WriteAvro(schema, decoded.rows, Spelling::kCanonical)),
+              ElementsAre(twice('a', "02 00")));
 }
 
 TEST(AvroKey, RefusesAMapWithEqualKeys) {
