@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from bench.codec_jobs import WireFormat
-from bench.peers.ptars_decode import compile_message
 from bench.workloads import Input
+from testbed.protobuf import compile_message
 
 FRAME = b"\0\0\0\0\1\0"
 _ROWS = "SELECT * EXCLUDE (i) FROM truth"

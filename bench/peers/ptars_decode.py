@@ -5,26 +5,16 @@ Usage: python -m bench.peers.ptars_decode SCHEMA RECORDS PASSES OUTPUT
 Each batch goes to its Rust code as one Arrow array, so no Python runs for a record.
 """
 
-import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import ptars
 import pyarrow as pa
-from google.protobuf import descriptor_pb2, message_factory
+
+from testbed.protobuf import compile_message
 
 BATCH_ROWS = 8192
-
-
-def compile_message(schema: Path) -> Any:
-    """Returns the class of the file's first message."""
-    output = schema.with_suffix(".descriptors")
-    command = ["protoc", "--include_imports", f"-o{output}", schema.name]
-    subprocess.run(command, cwd=schema.parent, check=True)
-    files = descriptor_pb2.FileDescriptorSet.FromString(output.read_bytes()).file
-    return message_factory.GetMessages(files)[files[-1].message_type[0].name]
 
 
 def read_batches(records: Path) -> list[pa.Array]:

@@ -7,7 +7,7 @@
 
 #include <arrow/type.h>
 
-#include "base/text.h"
+#include "codec/padded_text.h"
 #include "codec/protobuf_normalizer.h"
 #include "record/types.h"
 
@@ -161,25 +161,6 @@ void ShowDefaults(const Plan& plan, ColumnWriter& columns) {
     if (!HasFields(step)) continue;
     ShowDefaults(*step.plan, step.field->repeated ? column.child(0) : column);
   }
-}
-
-/// `text` is followed by `ByteBuffer::kSlackBytes`.
-[[gnu::always_inline]] inline bool IsPaddedUtf8(std::string_view text) {
-  constexpr size_t kSpan = ByteBuffer::kSlackBytes;
-  static constexpr auto kHighBits = [] {
-    std::array<uint8_t, 2 * kSpan> bytes{};
-    std::fill_n(bytes.begin(), kSpan, 0x80);
-    return bytes;
-  }();
-  if (text.size() > kSpan) return IsUtf8(text);
-  const uint8_t* mask = kHighBits.data() + kSpan - text.size();
-  const auto high_bits = [&](size_t from, size_t to) {
-    uint64_t bits = 0;
-    for (; from < to; from += 8)
-      bits |= Load<uint64_t>(text.data() + from) & Load<uint64_t>(mask + from);
-    return bits;
-  };
-  return (text.size() <= 16 ? high_bits(0, 16) : high_bits(0, kSpan)) == 0 || IsUtf8(text);
 }
 
 size_t HashOf(std::string_view key) {

@@ -3,9 +3,9 @@
 import re
 from datetime import UTC, datetime
 
-from bench.peers.ptars_decode import compile_message
 from testbed.kafka import Record
 from testbed.program import ROOT
+from testbed.protobuf import compile_message
 
 SCHEMA = """
 syntax = "proto3";
