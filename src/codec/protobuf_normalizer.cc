@@ -110,7 +110,7 @@ bool Normalizer::Scan(const MessageType& type, std::string_view part, int depth,
     bool known = field != nullptr && tag == MakeTag(field->number, WireOf(field->kind));
     if (known && field->enumeration != nullptr && type.special != Special::kMapEntry) {
       uint64_t bits = 0;
-      ReadVarint(value.data(), bits);
+      ReadVarint(value.begin(), bits);
       known = !IsUnknown(*field, bits);
     } else if (!known && field != nullptr) {
       known =
@@ -122,7 +122,7 @@ bool Normalizer::Scan(const MessageType& type, std::string_view part, int depth,
     }
     if (field->kind == Kind::kString && !IsUtf8(value)) return flaw_->NotUtf8(*field);
     if (field->oneof >= 0 && choices_[choices + field->oneof].field != field) {
-      choices_[choices + field->oneof] = {field, value.data()};
+      choices_[choices + field->oneof] = {field, value.begin()};
     }
     pieces_.push_back({value.data(), static_cast<uint32_t>(value.size()),
                        static_cast<uint32_t>(found - type.by_number.begin())});
@@ -201,7 +201,7 @@ bool Normalizer::Single(const Field& field, Range pieces, bool keep_default, int
   const bool given = pieces.first < pieces.last;
   const std::string_view bytes = given ? pieces_[pieces.last - 1].bytes() : "";
   uint64_t bits = bytes.size();
-  if (given && wire != Wire::kSized) ReadNumber(field.kind, bytes.data(), bits);
+  if (given && wire != Wire::kSized) ReadNumber(field.kind, bytes.begin(), bits);
   if (!given && field.enumeration != nullptr) bits = int64_t{field.enumeration->default_number};
   if (bits == 0 && !keep_default) return true;
   AppendVarint(MakeTag(field.number, wire), out_);

@@ -386,7 +386,7 @@ void AddImports(const pb::FileDescriptor& file, std::vector<SchemaImport>& impor
 }  // namespace
 
 arrow::Result<TypesPtr> ParseTypes(const SchemaText& schema, const MessageChoice& message) {
-  const auto types = std::make_shared<PoolTypes>();
+  auto types = std::make_shared<PoolTypes>();
   ARROW_RETURN_NOT_OK(types->Load(schema, message));
   return types;
 }

@@ -2,14 +2,11 @@
 
 import io
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import fastavro
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from testbed.kafka import unique_name
+from testbed.protobuf import compile_message
 from testbed.waiting import wait_until
 
 
@@ -37,13 +34,7 @@ def message_class(folder, name, **files):
     """Compiles `files`, named without `.proto`, and returns the class of the message `name`."""
     for stem, text in files.items():
         (folder / f"{stem}.proto").write_text(text)
-    compiled = folder / "compiled.pb"
-    protoc = [Path(sys.prefix) / "bin" / "protoc", "--include_imports", f"-o{compiled}"]
-    subprocess.run([*protoc, *(f"{stem}.proto" for stem in files)], cwd=folder, check=True)
-    pool = descriptor_pool.DescriptorPool()
-    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled.read_bytes()).file:
-        pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+    return compile_message(*(folder / f"{stem}.proto" for stem in files), name=name)
 
 
 def keys(settings):

@@ -71,14 +71,16 @@ TEST(ProtobufSchema, GivesEachTypeItsColumn) {
 }
 
 TEST(ProtobufSchema, TakesTextAsPeopleAndRegistriesWriteIt) {
+  const std::string bom = "\xef\xbb\xbf";
+  const std::string with_options =
+      "syntax = 'proto3'; import 'confluent/meta.proto'; option (other).a = 1;"
+      "message M { optional int32 v = 1 [(confluent.field_meta) = { tags: ['PII'] }]; }";
   const std::string descriptor = Hex("220e 0a014d 1209 0a0176 1801 2001 2805");
   for (const std::string& text : Strings{
-           "\xef\xbb\xbf// M\r\n\r\nsyntax = \"proto2\";\r\nmessage M {\r\noptional int32 v = "
-           "1;}\r\n",
+           bom + "// M\r\n\r\nsyntax = 'proto2';\r\nmessage M {\r\noptional int32 v = 1;}\r\n",
            "message M { optional int32 v = 1; }",
            "edition = '2023'; message M { int32 v = 1; }",
-           "syntax = 'proto3'; import 'confluent/meta.proto'; option (other).a = 1;"
-           "message M { optional int32 v = 1 [(confluent.field_meta) = { tags: ['PII'] }]; }",
+           with_options,
            arrow::util::base64_encode(descriptor) + "\r\n",
        }) {
     EXPECT_THAT(DeclarationsOf({text}), ElementsAre("v integer")) << text;
