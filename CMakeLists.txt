@@ -33,6 +33,8 @@ list(REMOVE_ITEM library_sources ${cli_sources})
 add_library(tailrace SHARED ${library_sources})
 target_compile_features(tailrace PUBLIC cxx_std_23)
 target_compile_options(tailrace PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+# Vectorised, the comparison of two words goes through memory.
+set_source_files_properties(src/codec/json_reader.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 target_link_options(tailrace PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(tailrace
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>

@@ -19,6 +19,7 @@ from bench.latency import latencies_ms
 from bench.measure import Cost
 from bench.protobuf import PROTOBUF
 from bench.report import latency_table, throughput_table
+from bench.takeover import takeover_table
 from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
 from testbed.kafka import Kafka
@@ -51,7 +52,7 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "latency"]
+    jobs = [*THROUGHPUT_JOBS, "latency", "takeover"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -109,7 +110,11 @@ def main() -> None:
             for _ in range(args.rounds):
                 with scratch() as directory:
                     rounds.append(latencies_ms(kafka, args.seconds, args.seed, directory))
-            print(f"\n{latency_table(rounds)}")
+            print(f"\n{latency_table(rounds)}", flush=True)
+
+        if "takeover" in args.jobs:
+            with scratch() as directory:
+                print(f"\n{takeover_table(kafka, args.rounds, directory)}")
 
 
 if __name__ == "__main__":

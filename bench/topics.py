@@ -57,6 +57,7 @@ def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
     kafka.create_topic(topic, PARTITIONS)
     # Batches must fill however slowly this process makes records.
     patient = {"linger.ms": 10_000, "queue.buffering.max.messages": 0}
+    patient["queue.buffering.max.kbytes"] = 4 << 20
     producer = Writer({**kafka.client_config, **BATCHING, **patient}).producer
     for number, (key, value) in enumerate(records):
         producer.produce(topic, value, key)
