@@ -64,7 +64,7 @@ def _values(source: Input) -> Iterator[bytes]:
     with source.connect() as connection:
         for batch in connection.execute(f"SELECT {columns} FROM truth").to_arrow_reader(10_000):
             for row in batch.to_pylist(maps_as_pydicts="strict"):
-                yield FRAME + message(**row).SerializeToString()
+                yield FRAME + message(**row).SerializeToString(deterministic=True)
 
 
 PROTOBUF = WireFormat(

@@ -147,7 +147,8 @@ def _nested() -> Workload:
         Column(
             "labels",
             "MAP(VARCHAR, VARCHAR)",
-            f"MAP {{'channel': {_one_of(8, 'web app shop')}, 'campaign': 'c' || draw(i, 9, 100)}}",
+            # In the order that libprotobuf's deterministic mode writes, since digests see order.
+            f"MAP {{'campaign': 'c' || draw(i, 9, 100), 'channel': {_one_of(8, 'web app shop')}}}",
         ),
         Column(
             "coupon",
