@@ -24,7 +24,8 @@ void RegisterSecrets(std::span<char*> arguments) {
   bool after_x = false;
   for (std::string_view argument : arguments) {
     if (IsSecretProperty(pending_property)) RegisterSecret(argument);  // As in `-X name value`.
-    if (argument.contains("://")) WithoutUserInUrl({std::string(argument)});
+    if (argument.contains("http") && argument.contains("://"))
+      WithoutUserInUrl({std::string(argument)});
     const bool is_x = argument == "-X" || argument == "-R";
     if (argument.starts_with("-X") || argument.starts_with("-R")) argument.remove_prefix(2);
     pending_property = after_x && !argument.contains('=') ? argument : "";

@@ -133,8 +133,10 @@ class Sender {
 arrow::Status Produce(const ProduceArguments& arguments, bool json) {
   ARROW_RETURN_NOT_OK(CheckTopicName(arguments.topic));
   ARROW_ASSIGN_OR_RAISE(const auto registry, RegistryFor(arguments.kafka));
+  // A file registers one schema, for all of its lines, and only if none is bad.
+  ARROW_ASSIGN_OR_RAISE(const auto rehearsal, RegistryFor(arguments.kafka, /*dry_run=*/true));
   ARROW_ASSIGN_OR_RAISE(LineEncoder encoder, RetryBriefly([&] {
-                          return LineEncoder::Make(arguments.encoding, arguments.topic, registry);
+                          return LineEncoder::Make(arguments.encoding, arguments.topic, rehearsal);
                         }));
   ARROW_ASSIGN_OR_RAISE(auto reader, LineReader::Open(arguments.file, kJsonMaxBytes));
   ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(arguments.kafka));
@@ -148,6 +150,7 @@ arrow::Status Produce(const ProduceArguments& arguments, bool json) {
       ARROW_RETURN_NOT_OK(sender.Rehearse(*reader, stop.token()));
       ARROW_ASSIGN_OR_RAISE(reader, LineReader::Open(arguments.file, kJsonMaxBytes));
     }
+    ARROW_RETURN_NOT_OK(encoder.UseRegistry(registry));
     return sender.Send(*reader, stop.token());
   }();
   if (!status.ok()) return status.WithMessage(status.message(), ". ", sender.WhatWasSent());

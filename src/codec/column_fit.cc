@@ -85,7 +85,7 @@ SchemaPtr Following::Grow(const SchemaPtr& columns, const arrow::FieldVector& fi
     const TypePtr need = PlainType(field->type());
     const auto is_its_pin = [&](const auto& pin) { return KeyOf(*pin) == key; };
     if (const auto place = places.find(key); place == places.end()) {
-      if (std::ssize(grown) >= max_columns) continue;
+      if (std::ssize(grown) >= max_columns || need->id() == arrow::Type::NA) continue;
       grown.push_back(EscapeField(arrow::field(field->name(), need, true, field->metadata())));
     } else if (std::ranges::none_of(pinned, is_its_pin)) {
       grown[place->second] = Widen(grown[place->second], need, Promotions::kYes);

@@ -25,7 +25,20 @@ class Grouper {
  public:
   Grouper(FrameGroups& groups, Part part) : groups_(groups), header_name_(FrameHeader(part)) {}
 
-  void Add(int32_t record, std::string_view bytes, std::string_view headers, int64_t left) {
+  /// The usual case, quickly: a record without headers that starts with the last one's number.
+  bool AddLikeLast(int32_t record, std::string_view bytes) {
+    constexpr size_t kBytes = 5;
+    if (!last_ || last_key_.first || last_key_.second.size() != kBytes || bytes.size() < kBytes ||
+        std::memcmp(bytes.data(), last_key_.second.data(), kBytes) != 0) {
+      return false;
+    }
+    last_->bodies.emplace_back(bytes.data() + kBytes, bytes.size() - kBytes);
+    last_->records.push_back(record);
+    return true;
+  }
+
+  [[gnu::noinline]] void Add(int32_t record, std::string_view bytes, std::string_view headers,
+                             int64_t left) {
     const auto header = headers == kNoHeaders ? std::nullopt : FrameIn(headers);
     const std::string_view framed = header.value_or(bytes);
     const size_t id_bytes = FrameBytes(framed);
@@ -94,10 +107,12 @@ FrameGroups GroupByFrame(const Records& records, Part part, bool look_for_frames
     groups.bare.bodies.reserve(count);
     groups.bare.records.reserve(count);
   }
+  const bool has_headers = columns.headers->total_values_length() > count * std::ssize(kNoHeaders);
   Grouper grouper(groups, part);
   for (int32_t record = 0; record < count; ++record) {
     if (has_nulls && bytes.IsNull(record)) continue;
     if (look_for_frames) {
+      if (!has_headers && grouper.AddLikeLast(record, bytes.GetView(record))) continue;
       grouper.Add(record, bytes.GetView(record), columns.headers->GetView(record), count - record);
     } else {
       groups.bare.bodies.push_back(bytes.GetView(record));

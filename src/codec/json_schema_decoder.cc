@@ -39,14 +39,8 @@ bool NeedsRewriting(const JsonShape& shape) {
 struct Plain {
   Records records;
   Faults faults;
-  /// Each schema met, with its records, in order of the first.
-  std::vector<std::pair<DescribedPtr, std::vector<int32_t>>> schemas;
-
-  void Note(const DescribedPtr& described, int32_t record) {
-    auto found = std::ranges::find(schemas, described, [](const auto& one) { return one.first; });
-    if (found == schemas.end()) found = schemas.insert(found, {described, {}});
-    found->second.push_back(record);
-  }
+  /// Each schema met, once.
+  std::vector<DescribedPtr> schemas;
 };
 
 class JsonSchemaDecoder final : public Decoder {
@@ -87,15 +81,10 @@ class JsonSchemaDecoder final : public Decoder {
   }
 
  private:
+  /// Even a bad record's schema counts, or else inference would type the columns by its values.
   SchemaPtr Grow(SchemaPtr schema, const Plain& plain) const {
-    for (const auto& [described, records] : plain.schemas) {
-      if (described->columns.empty()) continue;
-      const SchemaPtr grown = following_.Grow(schema, described->columns);
-      const auto is_good = [&](int32_t record) {
-        const auto trial = inner_->Decode(plain.records.Slice(record, 1), grown, Growth::kAsk);
-        return trial.ok() && trial->faults.empty();
-      };
-      if (grown != schema && std::ranges::any_of(records, is_good)) schema = grown;
+    for (const DescribedPtr& described : plain.schemas) {
+      if (!described->columns.empty()) schema = following_.Grow(schema, described->columns);
     }
     return schema;
   }
@@ -117,7 +106,7 @@ class JsonSchemaDecoder final : public Decoder {
       if (!group.schema || has_envelopes || !grows()) continue;
       // A schema that cannot be followed only leaves the columns to inference.
       const auto read = [&] { return ShapeOfJsonSchema(group.schema->schema); };
-      plain.schemas.emplace_back(Describe(group.id.ToString(), read), group.records);
+      plain.schemas.push_back(Describe(group.id.ToString(), read));
     }
     BytesBuilder values;
     if (has_envelopes) {
@@ -150,6 +139,7 @@ class JsonSchemaDecoder final : public Decoder {
         last = Describe(last_text, [&] {
           return last_text == "null" ? JsonShape() : ShapeOfConnectSchema(last_text);
         });
+        if (!std::ranges::contains(plain.schemas, last)) plain.schemas.push_back(last);
       }
       if (!last->shape.ok()) return reject(Reason::kMalformed, last->shape.status().message());
       if (!last->needs_rewriting || !opened->payload.starts_with('{')) {
@@ -158,7 +148,6 @@ class JsonSchemaDecoder final : public Decoder {
                      rewriter.FromConnect(opened->payload, *last->shape, values.bytes())) {
         return reject(Reason::kMismatch, *why);
       }
-      plain.Note(last, record);
       return true;
     };
     for (int32_t record = 0; record < std::ssize(bodies); ++record) {

@@ -41,11 +41,11 @@ bool IsMessage(std::string_view bytes) {
 
 bool IsObject(std::string_view text) { return text.starts_with('{') && IsUtf8(text); }
 
-std::string Framed(std::string_view name, std::string_view word) {
+std::string Framed(std::string_view name, std::string_view setting) {
   return fmt::format(
-      "{} behind a schema registry. Set format = \"{}\", and `registry` (or "
-      "--registry) to the one that their producer uses",
-      name, word);
+      "{} behind a schema registry. Set {}, and `registry` (or --registry) to the one that their "
+      "producer uses",
+      name, setting);
 }
 
 }  // namespace
@@ -61,9 +61,11 @@ std::string LikelyFormat(const RecordView& record) {
   if (!header.empty()) framed.insert(0, header.front().value.value_or(""));
   if (const size_t id_bytes = FrameBytes(framed); id_bytes > 0 && id_bytes <= framed.size()) {
     std::string_view body = std::string_view(framed).substr(id_bytes);
-    if (IsObject(body)) return Framed("JSON", "json");
-    const bool is_protobuf = TakeMessagePath(body) && !body.empty() && IsMessage(body);
-    return is_protobuf ? Framed("Protobuf", "protobuf") : Framed("Avro", "avro");
+    if (IsObject(body)) return Framed("JSON", R"(format = "json")");
+    const bool is_first_message = body.starts_with('\0') && body.size() > 1;
+    if (!TakeMessagePath(body) || !IsMessage(body)) return Framed("Avro", R"(format = "avro")");
+    if (is_first_message) return Framed("Protobuf", R"(format = "protobuf")");
+    return Framed("Avro or Protobuf", R"(format = "avro" or format = "protobuf")");
   }
   if (IsObject(value)) return "JSON. Set format = \"json\", or mend their producer";
   const auto is_control = [](unsigned char byte) { return byte < ' ' && std::isspace(byte) == 0; };

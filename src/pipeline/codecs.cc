@@ -107,6 +107,10 @@ arrow::Result<std::shared_ptr<Registry>> RegistryFor(const KafkaSpec& kafka, boo
   const auto source = options.properties.extract("basic.auth.credentials.source");
   if (source && Lower(source.mapped()) == "sasl_inherit") {
     auto sasl = kafka.properties;
+    if (sasl["sasl.username"].empty()) {
+      return ConfigFault(
+          "SASL_INHERIT needs the brokers' sasl.username and sasl.password. Set them");
+    }
     options.properties["basic.auth.user.info"] =
         sasl["sasl.username"] + ":" + sasl["sasl.password"];
   }

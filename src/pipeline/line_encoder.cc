@@ -151,7 +151,6 @@ arrow::Result<arrow::FieldVector> ChooseSchema(SinkSpec& sink, Registry* registr
                    sink.message.empty() ? "Value" : sink.message);
     ARROW_ASSIGN_OR_RAISE(const Registry::Entry latest, registry->Latest(subject));
     if (!latest || latest->format != format) return arrow::FieldVector();
-    registry->Seed(*latest, subject);  // So that the encoder sees this very version.
     sink.registration = Registration::kUseLatest;
     schema = latest->schema;
   }
@@ -195,10 +194,15 @@ arrow::Result<LineEncoder> LineEncoder::Make(LineEncoderOptions options, const s
   }
   if (encoder.decoder_) {
     encoder.schema_ = encoder.decoder_->columns();
-    ARROW_ASSIGN_OR_RAISE(encoder.encoder_, EncoderFor(sink, registry));
   }
   encoder.options_ = std::move(options);
+  encoder.sink_ = std::move(sink);
+  ARROW_RETURN_NOT_OK(encoder.UseRegistry(registry));
   return encoder;
+}
+
+arrow::Status LineEncoder::UseRegistry(const std::shared_ptr<Registry>& registry) {
+  return EncoderFor(sink_, registry).Value(&encoder_);
 }
 
 Records LineEncoder::AddKeys(const Records& lines, std::optional<BadLine>& bad) const {

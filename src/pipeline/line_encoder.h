@@ -46,6 +46,9 @@ class LineEncoder {
   static arrow::Result<LineEncoder> Make(LineEncoderOptions options, const std::string& topic,
                                          const std::shared_ptr<Registry>& registry);
 
+  /// Changes to another client of the same registry, keeping the columns inferred so far.
+  arrow::Status UseRegistry(const std::shared_ptr<Registry>& registry);
+
   /// A line is bad too if its record takes more than `max_record_bytes`.
   arrow::Result<Output> Encode(const Records& lines, int64_t max_record_bytes);
 
@@ -55,6 +58,7 @@ class LineEncoder {
   arrow::Result<Records> Transcode(const Records& lines, std::optional<BadLine>& bad);
 
   LineEncoderOptions options_;
+  SinkSpec sink_;
   /// Null unless lines go by way of columns.
   std::shared_ptr<Decoder> decoder_;
   std::shared_ptr<Encoder> encoder_;

@@ -112,6 +112,9 @@ class SpecChecker {
     for (const auto& [name, value] : spec_.kafka.registry_client) {
       problems_.Check({"kafka", "registry_client", name}, CheckRegistryProperty(name, value));
     }
+    if (!problems_.Concern({"kafka"})) {
+      problems_.Check({"kafka", "registry_client"}, RegistryFor(spec_.kafka).status());
+    }
   }
 
   void CheckLake(const LakeOptions& lake) {

@@ -46,7 +46,15 @@ class Conversation {
   arrow::Result<Registry::Found> ById(const SchemaId& id) {
     std::string path = (id.guid.empty() ? "/schemas/ids/" : "/schemas/guids/") + id.ToString();
     if (id.guid.empty() && !context_.empty()) path += "?subject=" + PercentEncoded(context_);
-    ARROW_ASSIGN_OR_RAISE(const Json reply, Call(path));
+    const arrow::Result<Json> answer = id.number < 0 ? Json() : Call(path);
+    // An older registry lacks the whole path for GUIDs. It must show that it is a registry.
+    if (!answer.ok() && !id.guid.empty() && last_status_ == 404) {
+      ARROW_RETURN_NOT_OK(Call(fmt::format("/schemas/ids/{}", INT32_MAX)));
+      return Registry::Found{.why_not =
+                                 "the record's magic byte is 1, which starts a GUID, and this "
+                                 "schema registry has none"};
+    }
+    ARROW_ASSIGN_OR_RAISE(const Json reply, answer);
     if (reply.is_null()) {
       return Registry::Found{
           .why_not = fmt::format("the schema registry has no schema {}. Check that it is the "
@@ -101,8 +109,9 @@ class Conversation {
   }
 
   /// Null if the registry says that there is no such thing.
-  arrow::Result<Json> Call(const std::string& path, const std::string& body = "") const {
+  arrow::Result<Json> Call(const std::string& path, const std::string& body = "") {
     ARROW_ASSIGN_OR_RAISE(const Reply reply, Request(client_.options, path, body, client_.stop));
+    last_status_ = reply.status;
     Json json = ParseReply(reply.body);
     if (reply.status == 200 && json.is_structured()) return json;
     const bool is_error = json.is_object() && json.contains("error_code");
@@ -134,7 +143,7 @@ class Conversation {
   /// Looks up first, which needs no right to write.
   arrow::Result<Json> Submit(const std::string& subject, SchemaFormat format,
                              const std::string& text, const std::vector<Json>& references,
-                             Client::IfNew if_new) const {
+                             Client::IfNew if_new) {
     if (!IsUtf8(text)) return ConfigFault("the schema is not UTF-8. Save it as that");
     Json request = {{"schema", text}};
     if (format != SchemaFormat::kAvro) {
@@ -209,6 +218,7 @@ class Conversation {
 
   const Client& client_;
   std::string context_;
+  int last_status_ = 0;
   std::map<std::string, Json> references_;
   std::set<std::string> started_;
 };

@@ -105,7 +105,11 @@ arrow::Result<registry::Reply> RequestOnce(const RegistryOptions& options, const
 }  // namespace
 
 arrow::Status CheckRegistryUrl(const std::string& url) {
-  const std::string bare = Lower(WithoutUserInUrl({url}).url);
+  const RegistryOptions parts = WithoutUserInUrl({url});
+  for (const auto& [name, value] : parts.properties) {
+    ARROW_RETURN_NOT_OK(At("the user in the URL", CheckRegistryProperty(name, value)));
+  }
+  const std::string bare = Lower(parts.url);
   const size_t host = bare.starts_with("http://") ? 7 : bare.starts_with("https://") ? 8 : 0;
   const auto is_odd = [](unsigned char letter) {
     return letter <= ' ' || std::string_view(",?#").contains(static_cast<char>(letter));

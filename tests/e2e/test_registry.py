@@ -1,5 +1,6 @@
 """Against a real registry, with confluent-kafka's serialisers at the other end."""
 
+import gzip
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -260,12 +261,15 @@ def test_a_bad_record_is_rejected_alone(registry, job, lake):
         (b"\x07" + good[1:], "magic byte"),
         (b"\0\x7f\xff\xff\xff" + good[5:], "has no schema 2147483647"),
         (registry.register(unique_name(), MONEY, "PROTOBUF") + b"\0", 'format = "protobuf"'),
+        (b"\0\xff\xff\xff\xff" + good[5:], "has no schema -1"),
+        (b"\0\0\0\0\0" + good[5:], "has no schema 0"),
+        (b"\1" + good * 2, "GUID"),
         (good[:-2], ""),
         (frame + b"\x02\xff\0", "UTF-8"),
         (frame + b"\xfe\xff\xff\xff\x0fx", ""),
         (frame + b"\0\xfe\xff\xff\xff\xff\x7f\0", ""),
     ]
-    assert counts(made.run(*(value for one, _ in bad for value in (one, good)))) == (16, 8, 8)
+    assert counts(made.run(*(value for one, _ in bad for value in (one, good)))) == (22, 11, 11)
     for (offset, _, detail), (index, (_, want)) in zip(rejects(lake), enumerate(bad), strict=True):
         assert offset == 2 * index
         assert want in detail
@@ -355,6 +359,44 @@ def test_a_schema_file_needs_no_registry(kafka, lake, tailrace, tmp_path, file, 
     assert json_lines(tailrace.run("tail", *flags).stdout) == [{"cents": -5}]
     tailrace.run("ingest", *flags, *lake.args, "--until-end")
     assert lake.query(f"FROM {topic}") == [(-5,)]
+
+
+def test_produce_registers_nothing_for_a_file_with_a_bad_line(registry, kafka, tailrace, tmp_path):
+    topic = unique_name()
+    (tmp_path / "rows.jsonl").write_text('{"id": 1}\n{"id": [2]}\n')
+    flags = [topic, "rows.jsonl", *kafka.args, "--format", "avro", "--registry", registry.url]
+    assert "line 2" in tailrace.run("produce", *flags, exit_code=2).stderr
+    assert f"{topic}-value" not in registry.call("/subjects")
+
+
+def test_produce_writes_by_the_schema_at_hand(registry, client, kafka, tailrace, tmp_path):
+    def produce(topic, lines, *flags):
+        stdin = "\n".join(map(json.dumps, lines))
+        tailrace.run("produce", topic, *kafka.args, "--registry", registry.url, *flags, stdin=stdin)
+        return [sent.value for sent in kafka.read(topic)]
+
+    topic = kafka.create_topic()
+    frame = registry.register(topic, ORDER)
+    line = {**ORDERS[1], "price": -12.5, "at": AT.isoformat(), "day": "2031-05-06", "code": "AP8="}
+    sent = produce(topic, [line], "--format=avro", "--subject={topic}")
+    assert sent == [frame + avro(ORDER, ORDERS[1])]
+
+    order, messages = shop_orders(tmp_path)
+    line = {"id": 2**64 - 1, "note": "", "price": {"cents": -5}, "lines": [{"sku": "a"}]}
+    line |= {"tags": {"x": 1}, "at": AT.isoformat(), "ping": {}}
+    flags = ["--format=protobuf", "--schema=shop.proto", "--message=Order"]
+    read = ProtobufDeserializer(order, BY_TOPIC)
+    sent = produce(kafka.create_topic(), [{}, line], *flags)
+    assert [read(value, None) for value in sent] == messages
+
+
+def test_avro_goes_through_gzip_a_view_and_rescue(registry, job, lake):
+    made = job(registry.url, {"format": "avro", "compression": "gzip", "on_bad_record": "rescue"})
+    view = '[view.v]\nsql = "SELECT id, lines[1].qty AS qty, _rescued IS NULL AS good FROM s"\n'
+    made.path.write_text(made.path.read_text().replace('from = "s"', 'from = "v"') + view)
+    frame = registry.register(made.topic, ORDER)
+    made.run(*map(gzip.compress, [frame + avro(ORDER, ORDERS[1]), frame]))
+    assert lake.query("FROM t ORDER BY id") == [(2**53 + 1, 3, True), (None, None, False)]
 
 
 def test_connects_envelope_gives_typed_columns(job, lake):

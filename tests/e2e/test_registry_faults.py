@@ -143,11 +143,12 @@ def test_every_framing_passes_to_and_from_confluent_kafka(stub_registry, job, fr
     made = job(
         stub_registry.url, AVRO, {**AVRO, "framing": framing, "key": "id", "key_format": "avro"}
     )
+    row = {"id": 2**60}  # Their deserialiser refuses a short body, even a bare one.
     with SchemaRegistryClient({"url": stub_registry.url}) as client:
         in_header = {**BY_TOPIC, "schema.id.serializer": header_schema_id_serializer}
         context = SerializationContext(made.topic, "value", [("other", b"kept")])
-        body = AvroSerializer(client, json.dumps(ROW), conf=in_header)({"id": 5}, context)
-        assert body == avro(ROW, {"id": 5})
+        body = AvroSerializer(client, json.dumps(ROW), conf=in_header)(row, context)
+        assert body == avro(ROW, row)
         made.run(Record(body, headers=context.headers))
         [sent] = made.output()
         added = ["__value_schema_id", "__key_schema_id"] if framing.endswith("header") else []
@@ -156,7 +157,7 @@ def test_every_framing_passes_to_and_from_confluent_kafka(stub_registry, job, fr
         assert frame[0] == framing.startswith("guid")
         read = AvroDeserializer(client, conf=BY_TOPIC)
         for part, data in [("key", sent.key), ("value", sent.value)]:
-            assert read(data, SerializationContext(made.out, part, sent.headers)) == {"id": 5}
+            assert read(data, SerializationContext(made.out, part, sent.headers)) == row
 
 
 def test_a_type_that_a_table_cannot_hold_is_refused_by_name(stub_registry, job, lake, tmp_path):
@@ -173,6 +174,7 @@ def test_a_type_that_a_table_cannot_hold_is_refused_by_name(stub_registry, job, 
     ("url", "source", "sink", "want"),
     [
         (None, AVRO, {}, "needs a schema"),
+        ("http://ann@127.0.0.1:1", AVRO, {}, "USER:PASSWORD"),
         ("localhost:8081", AVRO, {}, "not a registry's URL"),
         (None, {"schema": "a.avsc"}, {}, 'Set format = "avro"'),
         (None, {**AVRO, "schema": "gone.avsc"}, {}, "cannot read the schema"),
