@@ -1,4 +1,4 @@
-"""Schema registries on loopback: Apicurio, and a stub for what it cannot do or cannot be made to."""
+"""Schema registries on loopback: Apicurio, and a stub for GUIDs, faults and guards."""
 
 import json
 import ssl

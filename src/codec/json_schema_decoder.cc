@@ -117,7 +117,7 @@ class JsonSchemaDecoder final : public Decoder {
     plain.faults = InOrder(groups.faults);
     Records::Columns columns = records.columns();
     columns.values = values.Finish();
-    plain.records = records.empty() ? records : Records(records.origin(), std::move(columns));
+    plain.records = records.empty() ? records : Records(records.origin(), columns);
     return plain;
   }
 

@@ -11,6 +11,8 @@
 #include "pipeline/json_text.h"
 #include "pipeline/schema_file.h"
 #include "pipeline/words.h"
+#include "record/bytes_builder.h"
+#include "record/types.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/metadata.h"
@@ -136,6 +138,22 @@ std::shared_ptr<arrow::Field> Fillable(const arrow::Field& field) {
   return arrow::field(field.name(), type);
 }
 
+/// Gives Protobuf's default to each value that is missing in a field without presence. `values` are
+/// fresh from the JSON decoder, which leaves zeros and nothing else under a null.
+void FillDefaults(const arrow::Field& field, arrow::ArrayData& values) {
+  for (int index = 0; index < std::ssize(values.child_data); ++index) {
+    FillDefaults(*field.type()->field(index), *values.child_data[index]);
+  }
+  if (field.nullable()) return;
+  if (values.type->id() == arrow::Type::STRING && !TagOf(field, "krabka.proto.enum").empty()) {
+    BytesBuilder names;
+    for (const auto name : arrow::StringArray(values.Copy())) names.Append(name.value_or("0"));
+    values.buffers = names.Finish()->data()->buffers;
+  }
+  values.buffers[0] = nullptr;
+  values.null_count = 0;
+}
+
 /// The columns of the schema that `sink` is to write with, or none if it is to derive one.
 arrow::Result<arrow::FieldVector> ChooseSchema(SinkSpec& sink, Registry* registry) {
   const SchemaFormat format = *SchemaFormatOf(*sink.format);
@@ -154,9 +172,7 @@ arrow::Result<arrow::FieldVector> ChooseSchema(SinkSpec& sink, Registry* registr
     sink.registration = Registration::kUseLatest;
     schema = latest->schema;
   }
-  ARROW_ASSIGN_OR_RAISE(auto columns, ColumnsOfSchema(format, schema, sink.message));
-  for (auto& column : columns) column = Fillable(*column);
-  return columns;
+  return ColumnsOfSchema(format, schema, sink.message);
 }
 
 }  // namespace
@@ -188,6 +204,8 @@ arrow::Result<LineEncoder> LineEncoder::Make(LineEncoderOptions options, const s
     return ConfigFault(
         "column types apply only to the format arrow, or to a schema that is derived. Remove them");
   } else if (has_schema) {
+    if (options.format == Format::kProtobuf) encoder.message_fields_ = columns;
+    for (auto& column : columns) column = Fillable(*column);
     ARROW_ASSIGN_OR_RAISE(encoder.decoder_,
                           MakeJsonDecoder({.columns = std::move(columns),
                                            .on_unknown_field = OnUnknownField::kReject}));
@@ -250,7 +268,13 @@ arrow::Result<Records> LineEncoder::Transcode(const Records& lines, std::optiona
       bad = {piece[fault.index].offset, decoded.faults.detail(fault)};
     }
     if (bad) return arrow::Status::OK();
-    return AppendEncoded(*encoder_, WithPayloadNames(*decoded.rows), piece, builder, bad);
+    arrow::ArrayDataVector columns = decoded.rows->column_data();
+    for (size_t index = 0; index < message_fields_.size(); ++index) {
+      FillDefaults(*message_fields_[index], *columns[index]);
+    }
+    const auto rows = arrow::RecordBatch::Make(decoded.rows->schema(), decoded.rows->num_rows(),
+                                               std::move(columns));
+    return AppendEncoded(*encoder_, WithPayloadNames(*rows), piece, builder, bad);
   };
   ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder_, lines, schema_, take));
   return builder.Finish(lines.origin());

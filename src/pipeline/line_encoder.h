@@ -59,6 +59,8 @@ class LineEncoder {
 
   LineEncoderOptions options_;
   SinkSpec sink_;
+  /// The columns as a given Protobuf schema has them.
+  arrow::FieldVector message_fields_;
   /// Null unless lines go by way of columns.
   std::shared_ptr<Decoder> decoder_;
   std::shared_ptr<Encoder> encoder_;

@@ -247,7 +247,7 @@ def test_views_and_topic_sinks(kafka, pipeline, run):
     assert (got["usual"].key, got["usual"].value) == (b"k3", b'{"id":3,"land":"NZ"}')
     assert got["text_key"].key == b"3"
     assert got["json_key"].key == b'{"id":3}'
-    assert got["two_keys"].key == b'{"land":"NZ","id":3}'
+    assert got["two_keys"].key == b'{"id":3,"land":"NZ"}'
     assert gzip.decompress(got["text"].value) == got["bytes"].value == b"NZ3"
     assert pa.ipc.open_stream(got["arrow"].value).read_all().to_pylist() == [got["usual"].json()]
 

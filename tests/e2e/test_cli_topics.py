@@ -107,7 +107,7 @@ def test_produce_sends_lines_as_they_are(tailrace, kafka, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("key", "expected"), [("s", "é".encode()), ("ID", b"7"), ("s,id", '{"s":"é","id":7}'.encode())]
+    ("key", "expected"), [("s", "é".encode()), ("ID", b"7"), ("s,id", '{"id":7,"s":"é"}'.encode())]
 )
 def test_produce_keys(tailrace, kafka, key, expected):
     topic = kafka.create_topic()

@@ -54,6 +54,7 @@ message Order {
   message Line { string sku = 1; }
   uint64 id = 1; optional string note = 2; Money price = 3; repeated Line lines = 4;
   map<string, int32> tags = 5; google.protobuf.Timestamp at = 6; Ping ping = 7;
+  enum State { NEW = 0; PAID = 1; } State state = 8;
 }"""
 
 PERSON = {
@@ -113,8 +114,8 @@ def test_protobuf_with_imports_and_an_empty_message_lands(registry, client, job,
     write = ProtobufSerializer(order, client, BY_TOPIC)
     made.run(*(write(message, value_of(made.topic)) for message in messages))
     assert lake.query("FROM t ORDER BY id") == [
-        (0, None, None, [], {}, None, None),
-        (2**64 - 1, "", {"cents": -5}, [{"sku": "a"}], {"x": 1}, AT, "{}"),
+        (0, None, None, [], {}, None, None, "NEW"),
+        (2**64 - 1, "", {"cents": -5}, [{"sku": "a"}], {"x": 1}, AT, "{}", "NEW"),
     ]
 
 
@@ -277,8 +278,13 @@ def test_a_bad_record_is_rejected_alone(registry, job, lake):
 
 @pytest.mark.parametrize(
     ("written", "read", "has_registry"),
-    [("avro", "json", False), ("protobuf", "json", False), ("json", "avro", True)]
-    + [("avro", "protobuf", True), ("protobuf", "avro", True)],
+    [
+        ("avro", "json", False),
+        ("protobuf", "json", False),
+        ("json", "avro", True),
+        ("avro", "protobuf", True),
+        ("protobuf", "avro", True),
+    ],
 )
 def test_a_topic_in_the_wrong_format_stops_the_run(registry, job, written, read, has_registry):
     schema, body = {

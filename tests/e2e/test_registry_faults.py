@@ -89,14 +89,20 @@ def test_an_unknown_id_holds_up_only_its_partition(stub_registry, job, kafka, ta
         ("", ["-R", f"basic.auth.user.info=ann:{SECRET}"], {"Authorization": BASIC}),
         (
             "",
-            ["-Rbasic.auth.credentials.source=SASL_INHERIT"]
-            + ["-Xsasl.username=ann", f"-Xsasl.password={SECRET}"],
+            [
+                "-Rbasic.auth.credentials.source=SASL_INHERIT",
+                "-Xsasl.username=ann",
+                f"-Xsasl.password={SECRET}",
+            ],
             {"Authorization": BASIC},
         ),
         (
             "",
-            [f"-Rbearer.auth.token={SECRET}", "-Rbearer.auth.logical.cluster=c"]
-            + ["-Rbearer.auth.identity.pool.id=p"],
+            [
+                f"-Rbearer.auth.token={SECRET}",
+                "-Rbearer.auth.logical.cluster=c",
+                "-Rbearer.auth.identity.pool.id=p",
+            ],
             {
                 "Authorization": f"Bearer {SECRET}",
                 "target-sr-cluster": "c",
