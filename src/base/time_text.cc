@@ -1,6 +1,7 @@
 #include "base/time_text.h"
 
 #include <chrono>
+#include <cstring>
 
 // Arrow's parser refuses fractions finer than the target unit, a lower-case `t` or `z`, and takes
 // forms that RFC 3339 does not, such as a bare hour.
@@ -43,7 +44,7 @@ inline std::optional<TimeOfDay> TakeTime(std::string_view& text) {
 
 /// Seconds east of UTC, from `Z`, `+HH`, `+HHMM` or `+HH:MM`.
 std::optional<int32_t> ParseZone(std::string_view text) {
-  if (text == "Z" || text == "z") return 0;
+  if (text.size() == 1 && (text[0] | 0x20) == 'z') return 0;
   const bool has_minutes = text.size() == 5 || (text.size() == 6 && text[3] == ':');
   if ((text.size() != 3 && !has_minutes) || (text[0] != '+' && text[0] != '-')) return std::nullopt;
   const unsigned hours = TwoDigits(&text[1]);
@@ -72,17 +73,23 @@ std::optional<int64_t> ParseTimeOfDay(std::string_view text) {
   return time->seconds * int64_t{1'000'000'000} + time->nanos;
 }
 
-std::optional<ParsedTime> ParseTimestamp(std::string_view text) {
+std::optional<ParsedTime> ParseTimestamp(std::string_view text, LastDate& last) {
   if (text.size() < 19 || (text[10] != 'T' && text[10] != 't' && text[10] != ' ')) {
     return std::nullopt;
   }
-  const auto days = ParseDate(text.substr(0, 10));
+  if (std::memcmp(text.data(), last.text.data(), last.text.size()) != 0) {
+    const auto days = ParseDate(text.substr(0, last.text.size()));
+    if (!days) return std::nullopt;
+    text.copy(last.text.data(), last.text.size());
+    last.days = *days;
+  }
   text.remove_prefix(11);
   const auto time = TakeTime(text);
-  if (!days || !time) return std::nullopt;
+  if (!time) return std::nullopt;
   const auto zone = text.empty() ? 0 : ParseZone(text);
   if (!zone) return std::nullopt;
-  return ParsedTime{*days * int64_t{86'400} + time->seconds - *zone, time->nanos, !text.empty()};
+  return ParsedTime{last.days * int64_t{86'400} + time->seconds - *zone, time->nanos,
+                    !text.empty()};
 }
 
 }  // namespace tailrace

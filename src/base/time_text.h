@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -12,8 +13,18 @@ struct ParsedTime {
   bool zoned;
 };
 
+/// The last date that was parsed. Neighbouring times tend to share it.
+struct LastDate {
+  std::array<char, 10> text = {'1', '9', '7', '0', '-', '0', '1', '-', '0', '1'};
+  int32_t days = 0;
+};
+
 /// Parses RFC 3339, with or without its zone, taking a space for `T`.
-std::optional<ParsedTime> ParseTimestamp(std::string_view text);
+std::optional<ParsedTime> ParseTimestamp(std::string_view text, LastDate& last);
+inline std::optional<ParsedTime> ParseTimestamp(std::string_view text) {
+  LastDate none;
+  return ParseTimestamp(text, none);
+}
 
 /// Parses `YYYY-MM-DD` to days since 1970.
 std::optional<int32_t> ParseDate(std::string_view text);

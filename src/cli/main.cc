@@ -7,6 +7,11 @@
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
+// jemalloc reads this. librdkafka's allocation per record strides over many pages.
+extern "C" {
+const char* malloc_conf = "thp:always";
+}
+
 int main(int argc, char** argv) {
   using namespace tailrace;
   // A closed pipe or a file size limit is then a failed write, which we can report.

@@ -22,6 +22,9 @@ using Verdict = JsonReader::Verdict;
 /// After this many records, their text tells how much room the batch needs.
 constexpr int64_t kRecordsToExtrapolate = 64;
 
+/// Few enough that the text and its tokens stay in the first-level cache.
+constexpr int64_t kRunBytes = 12 << 10;
+
 const uint8_t* ReadableEnd(const arrow::BinaryArray& values) {
   const auto& bytes = values.value_data();
   return bytes ? bytes->data() + bytes->capacity() : nullptr;
@@ -71,11 +74,20 @@ class JsonDecoder final : public Decoder {
     const bool asks = growth == Growth::kAsk && options_.infer;
     JsonReader reader(options_, schema, records.size(),
                       asks ? JsonReader::Mode::kAsk : JsonReader::Mode::kSettled);
+    const bool needs_a_column = asks && schema->num_fields() == 0;
     Decoded decoded;
     decoded.record_of_row.reserve(records.size());
     const auto& values = records.columns().values;
     const uint8_t* readable_end = values ? ReadableEnd(*values) : nullptr;
-    for (int64_t index = 0, count = records.size(); index < count; ++index) {
+    for (int64_t index = 0, run_end = 0, count = records.size(); index < count; ++index) {
+      if (index == run_end) {
+        const int32_t start = values->value_offset(index);
+        ++run_end;
+        while (run_end < count && values->value_offset(run_end + 1) - start <= kRunBytes) ++run_end;
+        const char* text = reinterpret_cast<const char*>(values->raw_data());
+        const int32_t end = run_end - index > 1 ? values->value_offset(run_end) : start;
+        reader.Expect({text + start, text + end}, readable_end);
+      }
       if (index == kRecordsToExtrapolate) {
         reader.Extrapolate(1.1 * static_cast<double>(values->total_values_length()) /
                            std::max(1, values->value_offset(index) - values->value_offset(0)));
@@ -87,7 +99,7 @@ class JsonDecoder final : public Decoder {
         continue;
       }
       // A table has at least one column, even if its first records have no values.
-      if (verdict == Verdict::kWantsChanges || (asks && schema->num_fields() == 0)) {
+      if (verdict == Verdict::kWantsChanges || needs_a_column) {
         return Decoded{.wants_columns = true};
       }
       if (reader.item_bytes() > kMaxDecodedBytes) {

@@ -51,20 +51,15 @@ class JsonReader::Walk {
     }
   }
 
-  Verdict Read(std::string_view record, const uint8_t* readable_end) {
-    ++records_read_;
-    severity_ = Severity::kNone;
-    rescuing_ = false;
-    changes_.clear();
-    counted_.clear();
-    rescued_.clear();
-    added_columns_ = 0;
-    item_bytes_before_ = item_bytes_;
-    if (std::ssize(record) > kJsonMaxBytes) [[unlikely]] {
-      Stop(Reason::kTooLarge, "it is larger than 32 MiB, the limit for JSON");
-    } else if (!Record(record, readable_end)) [[unlikely]] {
-      Diagnose(record);
+  void Expect(std::string_view run, const uint8_t* readable_end) {
+    in_run_ = tokens_.Find(run, readable_end);
+    if (in_run_ && (tokens_.Place(in_run_) < run.data() || tokens_.Place(in_run_) >= run.end())) {
+      in_run_ = nullptr;  // It was copied.
     }
+  }
+
+  Verdict Read(std::string_view record, const uint8_t* readable_end) {
+    if (!in_run_ || !ReadInRun(record)) ReadAlone(record, readable_end);
     if (!rescued_.empty() && rescued_column_) {
       rescued_column_->SetBytes(rows_, rescued_ += '}');
     }
@@ -117,9 +112,46 @@ class JsonReader::Walk {
     kUnreadable,
   };
 
-  bool Record(std::string_view record, const uint8_t* readable_end) {
+  void BeginRecord() {
+    ++records_read_;
+    severity_ = Severity::kNone;
+    rescuing_ = false;
+    changes_.clear();
+    counted_.clear();
+    rescued_.clear();
+    added_columns_ = 0;
+    item_bytes_before_ = item_bytes_;
+  }
+
+  /// Succeeds if the run's next tokens make one object that fills the record. Otherwise a quote in
+  /// it may have spoilt the tokens after it too, so the run ends.
+  bool ReadInRun(std::string_view record) {
+    const Cursor first = std::exchange(in_run_, nullptr);
+    if (first == tokens_.end() || tokens_.Place(first) < record.data() ||
+        tokens_.Sign(first) != '{') {
+      return false;
+    }
+    BeginRecord();
+    const Cursor next = Object(root_, rows_, first, 1);
+    if (next && tokens_.Place(next - 1) < record.end() && tokens_.Place(next) >= record.end()) {
+      in_run_ = next;
+      return true;
+    }
+    ++rows_;
+    DropRow();
+    return false;
+  }
+
+  void ReadAlone(std::string_view record, const uint8_t* readable_end) {
+    BeginRecord();
+    if (std::ssize(record) > kJsonMaxBytes) {
+      Stop(Reason::kTooLarge, "it is larger than 32 MiB, the limit for JSON");
+      return;
+    }
     const Cursor first = tokens_.Find(record, readable_end);
-    return first && tokens_.Sign(first) == '{' && Object(root_, rows_, first, 1) == tokens_.end();
+    if (!first || tokens_.Sign(first) != '{' || Object(root_, rows_, first, 1) != tokens_.end()) {
+      Diagnose(record);
+    }
   }
 
   /// Says why a record could not be walked as an object.
@@ -438,6 +470,7 @@ class JsonReader::Walk {
 
   // About the record being read.
   JsonTokens tokens_;
+  Cursor in_run_ = nullptr;
   /// Some part of the present top-level value is not stored, so all of it goes to `_rescued`.
   bool rescuing_ = false;
   std::string rescued_;
@@ -455,6 +488,9 @@ JsonReader::JsonReader(const JsonDecoderOptions& options,
     : walk_(std::make_unique<Walk>(options, schema, max_rows, mode)) {}
 JsonReader::~JsonReader() = default;
 
+void JsonReader::Expect(std::string_view run, const uint8_t* readable_end) {
+  walk_->Expect(run, readable_end);
+}
 JsonReader::Verdict JsonReader::Read(std::string_view record, const uint8_t* readable_end) {
   return walk_->Read(record, readable_end);
 }

@@ -29,6 +29,9 @@ class JsonReader {
              int64_t max_rows, Mode mode);
   ~JsonReader();
 
+  /// Says that the next records lie end to end in `run`, whose tokens it then finds in one go.
+  void Expect(std::string_view run, const uint8_t* readable_end);
+
   /// Adds a row, if the record is good. Memory up to `readable_end` may be read.
   Verdict Read(std::string_view record, const uint8_t* readable_end);
 

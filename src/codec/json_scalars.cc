@@ -7,7 +7,6 @@
 #include <arrow/type_traits.h>
 #include <arrow/util/base64.h>
 
-#include "base/time_text.h"
 #include "record/types.h"
 
 namespace tailrace {
@@ -168,7 +167,7 @@ Misfit ScalarStore::AnyNumber(int64_t row, JsonNumber number) {
 
 Misfit ScalarStore::TimestampText(int64_t row, std::string_view text) {
   const int32_t ticks_per_second = kTicksPerSecond[time_digits_ / 3];
-  if (const auto time = ParseTimestamp(text)) [[likely]] {
+  if (const auto time = ParseTimestamp(text, last_date_)) [[likely]] {
     if (time->zoned != zoned_) return Misfit::kZone;
     return Ticks(row, Int128{time->seconds} * ticks_per_second +
                           time->nanos / kTicksPerSecond[3 - time_digits_ / 3]);

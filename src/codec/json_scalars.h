@@ -7,6 +7,7 @@
 
 #include <arrow/type_fwd.h>
 
+#include "base/time_text.h"
 #include "codec/column_writer.h"
 #include "codec/json_number.h"
 
@@ -97,6 +98,7 @@ class ScalarStore {
   int time_digits_ = 0;
   bool zoned_ = false;
   TimeRules time_rules_;
+  LastDate last_date_;
   const arrow::DataType* type_;
 };
 

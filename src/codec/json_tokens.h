@@ -22,6 +22,8 @@ class JsonTokens {
 
   Cursor end() const { return end_; }
 
+  const char* Place(Cursor at) const { return text_ + *at; }
+
   /// A token's first character.
   char Sign(Cursor at) const { return text_[*at]; }
 

@@ -28,8 +28,9 @@ Properties ConsumerDefaults(const ClientOptions& client, const ConsumerOptions& 
                          {"enable.partition.eof", "true"},
                          {"fetch.queue.backoff.ms", "2"},
                          {"fetch.wait.max.ms", "100"},
+                         {"max.partition.fetch.bytes", "524288"},
                          {"queued.max.messages.kbytes", "4096"},
-                         {"queued.min.messages", "20000"}};
+                         {"queued.min.messages", "8000"}};
   const auto protocol = client.properties.find("group.protocol");
   if (protocol != client.properties.end() && Lower(protocol->second) == "consumer") {
     if (options.pair_partitions) defaults["group.remote.assignor"] = "range";

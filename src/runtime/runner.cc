@@ -20,7 +20,7 @@ namespace tailrace {
 namespace {
 
 /// After an assignment, so that a takeover shows soon.
-constexpr int64_t kFirstCommitMs = 1000;
+constexpr int64_t kFirstCommitMs = 500;
 constexpr int64_t kRefreshEveryMs = 2000;
 /// The longest that records are gathered before columns are inferred from them.
 constexpr int64_t kSampleMs = 500;
