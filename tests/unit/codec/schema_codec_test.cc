@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-#include <arrow/extension/json.h>
+#include <fmt/format.h>
 
 #include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/sink.h"
@@ -22,7 +22,7 @@ using enum SchemaFormat;
 std::string AvroRecord(const std::vector<std::pair<std::string, std::string>>& fields) {
   std::string text;
   for (const auto& [name, type] : fields) {
-    text += (text.empty() ? "" : ",") + R"({"name":")"s + name + R"(","type":")" + type + "\"}";
+    text += fmt::format(R"({}{{"name":"{}","type":"{}"}})", text.empty() ? "" : ",", name, type);
   }
   return R"({"type":"record","name":"Row","namespace":"shop","fields":[)" + text + "]}";
 }
@@ -262,9 +262,10 @@ TEST(ConnectEnvelope, ReadsEachType) {
       {R"("type": "what")", "1", "bad"},
   };
   for (const auto& [type, value, want] : cases) {
-    const Decoded decoded = OpenEnvelopes(
-        {R"({"payload": {"v": )" + value +
-         R"(}, "schema": {"type": "struct", "fields": [{"field": "v", )" + type + "}]}}"});
+    const Decoded decoded =
+        OpenEnvelopes({fmt::format(R"({{"payload": {{"v": {}}}, "schema": {{)"
+                                   R"("type": "struct", "fields": [{{"field": "v", {}}}]}}}})",
+                                   value, type)});
     const Strings rows = want == "bad" ? Strings() : Strings{"{\"v\":" + want + "}"};
     EXPECT_EQ(RowsOf(decoded.rows), rows) << type << value << FirstDetail(decoded.faults);
   }
