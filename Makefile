@@ -57,7 +57,7 @@ demo: build
 
 test: build-all python-packages kafka-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
-	python -m pytest $(ARGS)
+	python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)

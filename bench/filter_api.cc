@@ -1,6 +1,7 @@
 // The filter job through the C++ API. It stops at the end of the input.
 
 #include <cstdint>
+#include <cstdlib>
 #include <iostream>
 #include <memory>
 #include <span>
@@ -79,6 +80,7 @@ arrow::Status Run(std::span<char*> args) {
 }  // namespace tailrace
 
 int main(int argc, char** argv) {
+  setenv("ARROW_DEFAULT_MEMORY_POOL", "system", /*replace=*/0);  // As the binary does.
   const arrow::Status status = tailrace::Run(std::span(argv, argc).subspan(1));
   if (!status.ok()) {
     std::cerr << status.message() << '\n';

@@ -20,6 +20,8 @@ from testbed.waiting import wait_until
 COMMIT_EVERY_MS = 5000
 # filter_api.cc and the Java peers each say this in their own terms.
 CONDITION = "type <> 'page_view' AND amount >= 375"
+# Tailrace's batches linger until they fill or a commit flushes them.
+OURS = {name: value for name, value in BATCHING.items() if name != "linger.ms"}
 JVM_FLAGS = ("-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
 
 
@@ -32,7 +34,7 @@ class Run:
 
     def pipeline_file(self, *, tuned: bool) -> Path:
         """Writes the job for Tailrace: with the peers' commits and batches, or its defaults."""
-        client = ", ".join(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in BATCHING.items())
+        client = ", ".join(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in OURS.items())
         path = self.directory / "filter.toml"
         path.write_text(f"""
             name = "{self.name}"
@@ -56,8 +58,8 @@ class Run:
             """)
         return path
 
-    def program_args(self) -> list[object]:
-        properties = [f"{name}={value}" for name, value in BATCHING.items()]
+    def program_args(self, batching: dict[str, str]) -> list[object]:
+        properties = [f"{name}={value}" for name, value in batching.items()]
         return [self.kafka.address, self.source_topic, self.name, COMMIT_EVERY_MS, *properties]
 
 
@@ -87,7 +89,7 @@ def filter_job(kafka: Kafka, source: Input) -> Job:
         return whole_process(command, run.directory, source.records)
 
     def cpp_api(run: Run) -> Cost:
-        command = [BUILD / "tailrace_bench_filter", *run.program_args()]
+        command = [BUILD / "tailrace_bench_filter", *run.program_args(OURS)]
         return whole_process(command, run.directory, source.records)
 
     def jvm(peer: str, main_class: str, run: Run) -> Cost:
@@ -103,7 +105,7 @@ def filter_job(kafka: Kafka, source: Input) -> Job:
             offsets = kafka.group_offsets(run.name, topic)
             return sum(offsets.values()) == source.records and kafka.is_settled(run.name)
 
-        command = [*java, main_class, *run.program_args()]
+        command = [*java, main_class, *run.program_args(BATCHING)]
         return warmed_up(command, run.directory, progress, committed, source.records)
 
     def checked(side: Callable[[Run], Cost], directory: Path) -> Cost:

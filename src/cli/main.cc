@@ -1,5 +1,6 @@
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <ranges>
 
 #include "base/text.h"
@@ -7,13 +8,10 @@
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
-// jemalloc reads this. librdkafka's allocation per record strides over many pages.
-extern "C" {
-const char* malloc_conf = "thp:always";
-}
-
 int main(int argc, char** argv) {
   using namespace tailrace;
+  // Arrow then shares jemalloc's pages, instead of touching as many again of its own.
+  setenv("ARROW_DEFAULT_MEMORY_POOL", "system", /*replace=*/0);
   // A closed pipe or a file size limit is then a failed write, which we can report.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

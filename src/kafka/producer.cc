@@ -79,6 +79,10 @@ class RealProducer : public Producer {
     if (transactional()) {
       defaults["transactional.id"] = options_.transactional_id;
       defaults["transaction.timeout.ms"] = timeout_ms;
+      // Nothing shows before the commit, which flushes. And librdkafka spins while a batch that
+      // has lingered long enough waits for the one before it.
+      defaults["linger.ms"] =
+          std::to_string(std::min<int64_t>(options_.transaction_timeout_ms / 2, 900'000));
     } else {
       defaults["message.timeout.ms"] = timeout_ms;
     }

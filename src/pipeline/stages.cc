@@ -72,10 +72,13 @@ arrow::Result<StageClients> ConnectStage(const PipelineSpec& spec, const StageSp
                           MakeLakeCommitter(lake, {spec.name, stage.name, stage.rejects_to, pool}));
     return clients;
   }
+  ClientOptions client = spec.kafka;
+  // A commit flushes, so batches may as well fill.
+  if (!stage.exactly_once) client.properties.try_emplace("linger.ms", "1000");
   ProducerOptions options;
   if (stage.exactly_once) options.transactional_id = spec.name + "-" + NewUuid();
   if (spec.commit_every) options.transaction_timeout_ms += spec.commit_every->count();
-  ARROW_ASSIGN_OR_RAISE(clients.producer, MakeProducer(spec.kafka, options));
+  ARROW_ASSIGN_OR_RAISE(clients.producer, MakeProducer(client, options));
   ARROW_ASSIGN_OR_RAISE(clients.committer,
                         MakeKafkaCommitter(cluster, *clients.consumer, *clients.producer,
                                            {spec.name, stage.rejects_to, spec.kafka}));
