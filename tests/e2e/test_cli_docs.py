@@ -20,13 +20,15 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
     # A broker of its own lets the pages use plain names for topics.
     shell = program(Path("/bin/bash"))
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}"}
-    for page in ["cli.md", "pipeline-file.md", "registry.md"]:
+    for page in ["cli.md", "pipeline-file.md", "registry.md", "json.md", "../README.md"]:
         text = (ROOT / "docs" / page).read_text().replace("localhost:9092", own_broker.address)
         text = text.replace("http://localhost:8081", registry.url)
         for file, language, body in BLOCK.findall(text):
             if file:
                 (tmp_path / file).write_text(body)
                 continue
+            if language == "sh" and page == "../README.md":
+                continue  # The make targets that run this test.
             assert language == "console", f"{page} has an example that is not run: {body}"
             for command, shown in COMMAND.findall(body):
                 printed = shell.run("-o", "pipefail", "-c", command, env=env).stdout
