@@ -1,14 +1,23 @@
 // Schema translation, both ways.
 
+#include "codec/protobuf_columns.h"
+
+#include <map>
 #include <set>
 
+#include <absl/strings/escaping.h>
 #include <arrow/extension/json.h>
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
 #include <fmt/format.h>
+#include <google/protobuf/compiler/parser.h>
+#include <google/protobuf/descriptor.pb.h>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "base/text.h"
 #include "codec/json_writer.h"
+#include "codec/left_out.h"
 #include "codec/protobuf_types.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
@@ -109,20 +118,73 @@ bool IsRepeated(const arrow::DataType& type) {
   return arrow::is_list(type.id()) || type.id() == Type::MAP;
 }
 
+/// By a message's full name, the highest number that it reserves.
+using Reserved = std::map<std::string, uint32_t>;
+
+void AddReserved(const google::protobuf::DescriptorProto& message, const std::string& scope,
+                 Reserved& reserved) {
+  const std::string name = (scope.empty() ? "" : scope + ".") + message.name();
+  for (const auto& range : message.reserved_range()) {
+    // No number lies above a range that runs `to max`.
+    if (range.end() > google::protobuf::FieldDescriptor::kMaxNumber) continue;
+    reserved[name] = std::max<uint32_t>(reserved[name], range.end() - 1);
+  }
+  for (const auto& nested : message.nested_type()) AddReserved(nested, name, reserved);
+}
+
+/// `text` has passed `ParseTypes`.
+Reserved ReservedIn(const std::string& text) {
+  namespace pb = google::protobuf;
+  struct Quiet final : pb::io::ErrorCollector {
+    void RecordError(int, pb::io::ColumnNumber, absl::string_view) override {}
+  } errors;
+  pb::FileDescriptorProto file;
+  if (std::string bytes; absl::Base64Unescape(text, &bytes)) {
+    if (!file.ParsePartialFromString(bytes)) return {};
+  } else if (text.contains("reserved")) {
+    pb::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
+    pb::io::Tokenizer tokens(&input, &errors);
+    pb::compiler::Parser().Parse(&tokens, &file);
+  }
+  Reserved reserved;
+  for (const auto& message : file.message_type()) AddReserved(message, file.package(), reserved);
+  return reserved;
+}
+
+/// The message that held a field's values, or its map's values. May be null.
+const MessageType* MessageOf(const Field& field) {
+  return field.is_map ? field.message->fields[1].message : field.message;
+}
+
 class TextMaker {
  public:
-  /// Nested messages follow the fields, so that the first message is `name`.
+  explicit TextMaker(Reserved reserved = {}) : reserved_(std::move(reserved)) {}
+
+  /// Nested messages follow the fields, so that the first message is `name`. Fields go by number,
+  /// so that the columns' order makes no new version. `earlier` may be null.
   arrow::Result<std::string> Message(std::string_view name, const arrow::FieldVector& columns,
-                                     const std::string& indent) {
+                                     const MessageType* earlier, const std::string& indent) {
     Scope scope{.indent = indent + "  "};
     for (const auto& column : columns) scope.names.insert(column->name());
     std::string fields;
-    int number = 0;
-    for (const auto& column : columns) {
-      const auto declared = Declaration(*column, scope);
-      ARROW_RETURN_NOT_OK(At("column " + Quoted(column->name()), declared.status()));
-      fields += fmt::format("{}{} {} = {};\n", scope.indent, *declared, column->name(), ++number);
+    uint32_t next = 1;
+    // Only `reserved` tells later versions of a number whose column has gone.
+    const auto reserve_below = [&](uint32_t number) {
+      if (next + 1 == number) fields += fmt::format("{}reserved {};\n", scope.indent, next);
+      if (next + 1 < number) {
+        fields += fmt::format("{}reserved {} to {};\n", scope.indent, next, number - 1);
+      }
+      next = number + 1;
+    };
+    for (const auto& [number, slot] : Number(columns, earlier)) {
+      reserve_below(number);
+      const arrow::Field& column = *slot.column;
+      scope.earlier = slot.earlier;
+      const auto declared = Declaration(column, scope);
+      ARROW_RETURN_NOT_OK(At("column " + Quoted(column.name()), declared.status()));
+      fields += fmt::format("{}{} {} = {};\n", scope.indent, *declared, column.name(), number);
     }
+    reserve_below(LastNumber(earlier) + 1);
     return fmt::format("{0}message {1} {{\n{2}{3}{0}}}\n", indent, name, fields, scope.messages);
   }
 
@@ -133,7 +195,41 @@ class TextMaker {
     std::string indent;
     std::string messages;
     std::set<std::string> names;
+    /// What the column being declared was before, if that was a message.
+    const MessageType* earlier = nullptr;
   };
+
+  struct Slot {
+    const arrow::Field* column;
+    const MessageType* earlier;
+  };
+
+  uint32_t LastNumber(const MessageType* message) const {
+    if (message == nullptr) return 0;
+    const auto reserved = reserved_.find(message->name);
+    return std::max(reserved == reserved_.end() ? 0 : reserved->second,
+                    message->by_number.empty() ? 0 : message->by_number.back()->number);
+  }
+
+  std::map<uint32_t, Slot> Number(const arrow::FieldVector& columns,
+                                  const MessageType* earlier) const {
+    std::vector<const Field*> known(columns.size());
+    if (earlier != nullptr) {
+      for (const Field& field : earlier->fields) {
+        const auto index = ColumnForField(field.name, columns);
+        if (!index) continue;
+        if (!known[*index] || columns[*index]->name() == field.name) known[*index] = &field;
+      }
+    }
+    std::map<uint32_t, Slot> slots;
+    uint32_t last = LastNumber(earlier);
+    for (size_t index = 0; index < columns.size(); ++index) {
+      const Field* field = known[index];
+      slots[field ? field->number : ++last] = {columns[index].get(),
+                                               field ? MessageOf(*field) : nullptr};
+    }
+    return slots;
+  }
 
   arrow::Result<std::string> Declaration(const arrow::Field& column, Scope& scope) {
     if (!IsIdentifier(column.name())) {
@@ -168,7 +264,7 @@ class TextMaker {
       while (!scope.names.insert(name).second) name += '_';
       const auto columns =
           id == Type::STRUCT ? type->fields() : arrow::FieldVector{arrow::field("items", type)};
-      ARROW_ASSIGN_OR_RAISE(const auto text, Message(name, columns, scope.indent));
+      ARROW_ASSIGN_OR_RAISE(const auto text, Message(name, columns, scope.earlier, scope.indent));
       scope.messages += text;
       return name;
     }
@@ -189,6 +285,8 @@ class TextMaker {
     return ConfigFault(
         fmt::format("Protobuf cannot hold the type {}. Cast it", SqlTypeName(*type)));
   }
+
+  Reserved reserved_;
 };
 
 }  // namespace
@@ -205,7 +303,11 @@ arrow::Result<arrow::FieldVector> ColumnsOf(const MessageType& message) {
 
 }  // namespace protobuf
 
-arrow::Result<std::string> DeriveProtobufSchema(const arrow::Schema& rows, std::string_view name) {
+namespace {
+
+arrow::Result<std::string> Derive(const arrow::Schema& rows, std::string_view name,
+                                  const protobuf::MessageType* earlier,
+                                  protobuf::Reserved reserved) {
   std::string text = "syntax = \"proto3\";\n\n";
   for (std::string_view rest = name;; rest.remove_prefix(rest.find('.') + 1)) {
     if (!protobuf::IsIdentifier(rest.substr(0, rest.find('.')))) {
@@ -217,14 +319,30 @@ arrow::Result<std::string> DeriveProtobufSchema(const arrow::Schema& rows, std::
     text += fmt::format("package {};\n\n", name.substr(0, dot));
     name.remove_prefix(dot + 1);
   }
-  protobuf::TextMaker maker;
-  ARROW_ASSIGN_OR_RAISE(const auto message, maker.Message(name, rows.fields(), ""));
+  protobuf::TextMaker maker(std::move(reserved));
+  ARROW_ASSIGN_OR_RAISE(const auto message, maker.Message(name, rows.fields(), earlier, ""));
   for (const auto& path : maker.imports) text += fmt::format("import \"{}\";\n", path);
   text += (maker.imports.empty() ? "" : "\n") + message;
   // Protobuf has further rules, such as that `a_b` and `aB` clash.
   ARROW_RETURN_NOT_OK(At("the columns make no message, so rename or simplify one",
                          protobuf::ParseTypes({text}, {}).status()));
   return text;
+}
+
+}  // namespace
+
+arrow::Result<std::string> DeriveProtobufSchema(const arrow::Schema& rows, std::string_view name) {
+  return Derive(rows, name, nullptr, {});
+}
+
+arrow::Result<std::string> DeriveNextProtobufSchema(const arrow::Schema& rows,
+                                                    std::string_view name,
+                                                    const SchemaText& earlier) {
+  auto types = protobuf::ParseTypes(earlier, {std::string(name)});
+  // A message under a new name takes the place of the first.
+  if (!types.ok()) types = protobuf::ParseTypes(earlier, {});
+  ARROW_RETURN_NOT_OK(At("its latest version", types.status()));
+  return Derive(rows, name, &(*types)->root(), protobuf::ReservedIn(earlier.text));
 }
 
 }  // namespace tailrace

@@ -3,13 +3,16 @@
 
 #include <arrow/record_batch.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/replace.h"
 #include "base/text.h"
 #include "codec/conform.h"
 #include "codec/frame_groups.h"
 #include "codec/json_rewriter.h"
+#include "codec/left_out.h"
 #include "codec/parse_schema.h"
+#include "codec/protobuf_columns.h"
 #include "codec/rewrite_values.h"
 #include "tailrace/base/log.h"
 #include "tailrace/codec/canonical_key.h"
@@ -50,7 +53,7 @@ struct Compiled {
   std::shared_ptr<const BodyWriter> writer;
   std::string name;
   std::vector<int32_t> message_path;
-  /// A column that the schema has no field for, if there is any.
+  /// The columns and struct members that the schema has no field for, listed for a message.
   std::string left_out;
 };
 
@@ -141,16 +144,39 @@ class RegisteringEncoder final : public SchemaEncoder {
     return arrow::schema(std::move(fields));
   }
 
+  std::string DerivedName() const {
+    if (!options_.message.empty()) return options_.message;
+    return is_key() ? "Key" : "Value";
+  }
+
   arrow::Result<SchemaText> OwnSchema(const arrow::Schema& rows) const {
     if (options_.schema) return *options_.schema;
-    const std::string name = !options_.message.empty() ? options_.message
-                             : is_key()                ? "Key"
-                                                       : "Value";
+    const std::string name = DerivedName();
     if (options_.format == SchemaFormat::kJson) return SchemaText{DeriveJsonSchema(rows, name)};
     ARROW_ASSIGN_OR_RAISE(std::string text, options_.format == SchemaFormat::kAvro
                                                 ? DeriveAvroSchema(rows, name)
                                                 : DeriveProtobufSchema(rows, name));
     return SchemaText{std::move(text)};
+  }
+
+  /// Protobuf's readers go by number, so a derived schema must keep those of the subject.
+  arrow::Result<SchemaText> SchemaFor(const std::string& subject, const arrow::Schema& rows) const {
+    if (options_.schema || options_.format != SchemaFormat::kProtobuf) return OwnSchema(rows);
+    ARROW_ASSIGN_OR_RAISE(const Registry::Entry latest, options_.registry->Latest(subject));
+    if (!latest || latest->format != options_.format) return OwnSchema(rows);
+    const auto text = DeriveNextProtobufSchema(rows, DerivedName(), latest->schema);
+    ARROW_RETURN_NOT_OK(At("subject " + Quoted(subject), AsConfigFault(text.status())));
+    return SchemaText{*text};
+  }
+
+  arrow::Result<Registry::Entry> LookUp(const std::string& subject,
+                                        const arrow::Schema& rows) const {
+    ARROW_ASSIGN_OR_RAISE(const SchemaText next, SchemaFor(subject, rows));
+    ARROW_ASSIGN_OR_RAISE(auto entry, options_.registry->LookUp(subject, options_.format, next));
+    ARROW_ASSIGN_OR_RAISE(const SchemaText own, OwnSchema(rows));
+    if (entry || own.text == next.text) return entry;
+    // The columns may be those of an older version.
+    return options_.registry->LookUp(subject, options_.format, own);
   }
 
   arrow::Result<Compiled> Compile(const SchemaText& text, const arrow::Schema& rows,
@@ -160,17 +186,14 @@ class RegisteringEncoder final : public SchemaEncoder {
     ARROW_ASSIGN_OR_RAISE(const auto schema, ParseSchema(options_.format, text, {message}));
     Compiled compiled{nullptr, schema->name(), schema->message_path()};
     ARROW_ASSIGN_OR_RAISE(compiled.writer, schema->Writer(rows, spelling));
-    for (const auto& column : rows.fields()) {
-      const auto is_its = [&](const auto& field) {
-        return Lower(field->name()) == Lower(column->name());
-      };
-      if (std::ranges::none_of(schema->columns(), is_its)) compiled.left_out = column->name();
-    }
+    ARROW_ASSIGN_OR_RAISE(auto paths, LeftOut(options_.format, text, {message}, rows));
+    for (std::string& path : paths) path = Quoted(path);
+    compiled.left_out = fmt::to_string(fmt::join(paths, ", "));
     if (is_key() && !compiled.left_out.empty()) {
       return ConfigFault(
-          fmt::format("the schema has no field for key column {}, so keys that differ "
+          fmt::format("the schema has no field for the key's {}, so keys that differ "
                       "would be equal. Write to a new topic",
-                      Quoted(compiled.left_out)));
+                      compiled.left_out));
     }
     return compiled;
   }
@@ -200,8 +223,8 @@ class RegisteringEncoder final : public SchemaEncoder {
     plan.writer = compiled.writer;
     if (compiled.left_out.empty()) return;
     Log(LogLevel::kWarning,
-        fmt::format("topic {}: its schema has no field for column {}, which is not written",
-                    Quoted(plan.topic), Quoted(compiled.left_out)));
+        fmt::format("topic {}: its schema has no field for {}, which will not be written",
+                    Quoted(plan.topic), compiled.left_out));
   }
 
   /// Whatever the registry holds under an id is what writes under it.
@@ -250,8 +273,7 @@ class RegisteringEncoder final : public SchemaEncoder {
     } else if (registration == Registration::kUseLatest) {
       ARROW_ASSIGN_OR_RAISE(entry, registry.Latest(subject));
     } else if (registration == Registration::kLookupOnly) {
-      ARROW_ASSIGN_OR_RAISE(const SchemaText text, OwnSchema(rows));
-      ARROW_ASSIGN_OR_RAISE(entry, registry.LookUp(subject, options_.format, text));
+      ARROW_ASSIGN_OR_RAISE(entry, LookUp(subject, rows));
     }
     if (entry) return entry;
     if (registration != Registration::kAutoRegister) {
@@ -260,7 +282,7 @@ class RegisteringEncoder final : public SchemaEncoder {
           "\"auto_register\"",
           registration == Registration::kLookupOnly && !is_key() ? "such " : "", Quoted(subject)));
     }
-    ARROW_ASSIGN_OR_RAISE(const SchemaText text, OwnSchema(rows));
+    ARROW_ASSIGN_OR_RAISE(const SchemaText text, SchemaFor(subject, rows));
     ARROW_ASSIGN_OR_RAISE(entry, registry.Register(subject, options_.format, text));
     if (!is_key()) return entry;
     // Another process may have been quicker.

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "tailrace/base/log.h"
 #include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/sink.h"
 #include "tailrace/registry/loopback.h"
@@ -144,11 +145,25 @@ TEST(SchemaDecoder, FollowsEachRecordsMessageIndexes) {
 
 class SchemaEncoderTest : public testing::Test {
  protected:
+  void SetUp() override {
+    SetLogHandler([this](LogLevel, std::string_view line) { log_.emplace_back(line); });
+  }
+  void TearDown() override { SetLogHandler(nullptr); }
+
+  /// The one value that a new process writes with a derived Protobuf schema.
+  std::string WriteDerived(const Strings& columns, const std::string& row,
+                           Registration registration = Registration::kAutoRegister) {
+    registry_ = Ok(Registry::Make({server_->url()}));
+    rows_ = BatchOf(Columns(columns), "[" + row + "]");
+    return ValuesOf(Ok(Write({.format = kProtobuf, .registration = registration}))).at(0).value();
+  }
+
   arrow::Result<Encoded> Write(SchemaEncoderOptions options) {
     options.registry = registry_;
     return Ok(MakeSchemaEncoder(std::move(options)))->Encode({.topic = "out", .rows = rows_});
   }
 
+  Strings log_;
   std::unique_ptr<LoopbackRegistry> server_ = Ok(LoopbackRegistry::Start());
   std::shared_ptr<Registry> registry_ = Ok(Registry::Make({server_->url()}));
   Batch rows_ = BatchOf(Columns({"a bigint not null", "b bigint not null"}), "[[1, 2]]");
@@ -188,6 +203,92 @@ TEST_F(SchemaEncoderTest, AsksNothingToCheckOrOnceItIsPrewarmed) {
   server_->FailWith(401);
   EXPECT_EQ(Encode(*encoder, rows_).values->length(), 1);
   EXPECT_EQ(FailureOf(Write({}).status()), Failure::kRetryable);
+}
+
+TEST_F(SchemaEncoderTest, NamesAllThatIsLeftOutAndRefusesItInAKey) {
+  const std::string row = AvroRecord({{"a", "long"}});
+  const auto avro = [](const std::string& type) {
+    return R"({"type":"record","name":"K","fields":[{"name":"k","type":)" + type + "}]}";
+  };
+  const auto proto = [](const std::string& field) {
+    return "syntax = 'proto3'; message K { " + field +
+           " k = 1; } message R { int64 a = 1; } message L { repeated R items = 1; }";
+  };
+  const std::string wide = "struct(A bigint, b bigint)";
+  const std::string other = R"({"type":"record","name":"O","fields":[{"name":"o","type":"int"}]})";
+  const std::tuple<SchemaFormat, std::string, std::string, std::string> cases[] = {
+      {kAvro, avro(row), wide, "k.b"},
+      {kAvro, avro(R"(["null",)" + row + "]"), wide, "k.b"},
+      {kAvro, avro(R"(["int",)" + other + "," + row + "]"), wide, "k.b"},
+      {kAvro, avro(R"(["int",)" + row + "]"), "struct(\"shop.Row\" " + wide + ")", "k.shop.Row.b"},
+      {kAvro, avro(R"({"type":"array","items":)" + row + "}"), wide + "[]", "k.b"},
+      {kAvro, avro(R"({"type":"map","values":)" + row + "}"), "map(varchar, " + wide + ")", "k.b"},
+      {kAvro, avro(R"(["null","K"])"), "struct(k varchar, b bigint)", "k.b"},
+      {kProtobuf, proto("R"), wide, "k.b"},
+      {kProtobuf, proto("repeated R"), wide + "[]", "k.b"},
+      {kProtobuf, proto("repeated L"), wide + "[][]", "k.b"},
+      {kProtobuf, proto("map<string, R>"), "map(varchar, " + wide + ")", "k.b"},
+      {kProtobuf, proto("K"), "struct(k varchar, b bigint)", "k.b"},
+  };
+  for (const auto& [format, text, type, path] : cases) {
+    SCOPED_TRACE(text);
+    SchemaEncoderOptions options{.format = format, .schema = SchemaText{text}};
+    options.framing = Framing::kNone;
+    log_.clear();
+    rows_ = BatchOf(Columns({"x int", "k " + type, "y int"}), "[]");
+    Ok(Write(options));
+    EXPECT_THAT(log_, ElementsAre(HasSubstr(fmt::format(R"(for "x", "{}", "y", which)", path))));
+    options.part = Part::kKey;
+    rows_ = BatchOf(Columns({"k " + type}), "[]");
+    EXPECT_THAT(Write(options).status(), IsConfigFault(path));
+  }
+}
+
+TEST_F(SchemaEncoderTest, RefusesAKeyMemberThatTheFirstVersionLacks) {
+  for (const SchemaFormat format : {kAvro, kProtobuf}) {
+    SchemaEncoderOptions key{.format = format, .subject = format == kAvro ? "a" : "p"};
+    key.part = Part::kKey;
+    rows_ = BatchOf(Columns({"k struct(a int)"}), "[[[1]]]");
+    Ok(Write(key));
+    rows_ = BatchOf(Columns({"k struct(a int, b int)"}), "[[[1, 1]], [[1, 2]]]");
+    EXPECT_THAT(Write(key).status(), IsConfigFault(R"(key's "k.b")"));
+  }
+}
+
+TEST_F(SchemaEncoderTest, GivesAPrimitiveSchemaTheOnlyColumn) {
+  const SchemaText text{R"("long")"};
+  Ok(registry_->Register("out-key", kAvro, text));
+  rows_ = BatchOf(Columns({"id bigint"}), "[[3]]");
+  EXPECT_THAT(ValuesOf(Ok(Write({.part = Part::kKey}))), ElementsAre(WriteFrame({1}) + "\6"));
+  EXPECT_THAT(ValuesOf(Ok(Write({.schema = text}))), ElementsAre(WriteFrame({1}) + "\6"));
+  EXPECT_THAT(log_, IsEmpty());
+  rows_ = BatchOf(Columns({"id bigint", "value bigint"}), "[[3, 4]]");
+  EXPECT_THAT(Write({.part = Part::kKey}).status(), IsConfigFault(R"(key's "id")"));
+}
+
+TEST_F(SchemaEncoderTest, KeepsProtobufNumbersWhateverTheColumnsOrder) {
+  const auto columns = [](const std::string& type) {
+    return Strings{"s " + type, "l " + type + "[][]", "m map(int, " + type + ")"};
+  };
+  const std::string row = R"({"s": {"x": 1, "y": 2}, "l": [[{"x": 3}]], "m": [[1, {"y": 4}]]})";
+  const std::string first = WriteDerived(columns("struct(x int, y int)"), row);
+  Strings turned = columns("struct(y int, x int)");
+  std::ranges::reverse(turned);
+  EXPECT_EQ(WriteDerived(turned, row), first);
+  EXPECT_EQ(WriteDerived(turned, row, Registration::kLookupOnly), first);
+}
+
+TEST_F(SchemaEncoderTest, NeverGivesAProtobufNumberToAnotherName) {
+  const auto body = [&](const Strings& columns, const std::string& row) {
+    return WriteDerived(columns, row).substr(WriteFrame({1}).size() + 1);
+  };
+  const std::string first = WriteDerived({"a int", "s struct(x int, y int)"}, "[1, [2, 3]]");
+  EXPECT_EQ(body({"c int", "A int", "s struct(x int)"}, "[7, 1, [2]]"), "\x08\1\x12\2\x08\2\x18\7");
+  EXPECT_EQ(body({"s struct(x int)"}, "[[2]]"), "\x12\2\x08\2");
+  EXPECT_EQ(body({"d int", "s struct(z int)"}, "[7, [2]]"), "\x12\2\x18\2\x20\7");
+  EXPECT_EQ(
+      WriteDerived({"a int", "s struct(x int, y int)"}, "[1, [2, 3]]", Registration::kLookupOnly),
+      first);
 }
 
 TEST(JsonSchema, GivesNativeColumnsThroughReferencesAndChoices) {
