@@ -139,7 +139,9 @@ arrow::Result<SchemaPtr> MarkAbsences(const SchemaPtr& schema,
 class SchemaDecoder final : public Decoder {
  public:
   SchemaDecoder(SchemaDecoderOptions options, std::shared_ptr<const WireSchema> reading)
-      : options_(std::move(options)), reading_(std::move(reading)) {
+      : options_(std::move(options)),
+        policies_{options_.on_mismatch, options_.on_unknown_field},
+        reading_(std::move(reading)) {
     arrow::FieldVector fields = options_.columns;
     if (fields.empty() && reading_) {
       for (const auto& field : reading_->columns()) {
@@ -150,7 +152,8 @@ class SchemaDecoder final : public Decoder {
     }
     for (auto& field : fields) field = EscapeField(field);
     const bool needs_a_column = fields.empty() && !following_;
-    columns_ = arrow::schema(WithRescuedLast(std::move(fields), needs_a_column));
+    columns_ =
+        arrow::schema(WithRescuedLast(std::move(fields), needs_a_column || policies_.rescues()));
     if (!options_.registry) bare_plan_ = MakePlan(*reading_);
   }
 
@@ -159,6 +162,12 @@ class SchemaDecoder final : public Decoder {
 
   arrow::Result<Decoded> Decode(const Records& records, const SchemaPtr& schema,
                                 Growth growth) const override {
+    if (policies_.rescues()) {
+      const auto rescued = schema->GetFieldByName(kRescuedColumn);
+      if (!rescued || !IsJson(*rescued->type())) {
+        return ConfigFault("rescued values need the column _rescued, of type json");
+      }
+    }
     FrameGroups groups = GroupByFrame(records, options_.part, options_.registry != nullptr);
     ARROW_ASSIGN_OR_RAISE(const auto all_planned, Plan(groups, IfPending::kFail));
     Decoded decoded;
@@ -172,7 +181,7 @@ class SchemaDecoder final : public Decoder {
       ARROW_ASSIGN_OR_RAISE(Rows rows, ReadRows(planned.group, *planned.plan->reader,
                                                 fit->type_to_build(), groups.faults));
       ARROW_ASSIGN_OR_RAISE(parts.emplace_back(),
-                            fit->Apply(std::move(rows), groups.faults, decoded.ignored_fields));
+                            fit->Apply(std::move(rows), groups.faults, decoded));
     }
     decoded.faults = InOrder(groups.faults);
     if (parts.empty()) {
@@ -257,13 +266,14 @@ class SchemaDecoder final : public Decoder {
   std::shared_ptr<const ColumnFit> FitOf(ReadPlan& plan, const SchemaPtr& schema) const {
     const std::scoped_lock lock(mutex_);
     if (!plan.last_fit || plan.last_fit->target() != schema) {
-      plan.last_fit =
-          std::make_shared<ColumnFit>(plan.fields, schema, following_ ? &*following_ : nullptr);
+      plan.last_fit = std::make_shared<ColumnFit>(plan.fields, schema,
+                                                  following_ ? &*following_ : nullptr, policies_);
     }
     return plan.last_fit;
   }
 
   SchemaDecoderOptions options_;
+  FitPolicies policies_;
   std::shared_ptr<const WireSchema> reading_;
   std::optional<Following> following_;
   SchemaPtr columns_;
@@ -283,6 +293,11 @@ arrow::Result<std::shared_ptr<Decoder>> MakeSchemaDecoder(SchemaDecoderOptions o
   if (options.schema) {
     if (options.pins && !options.columns.empty()) {
       return ConfigFault("a schema fixes the columns, so none can be pinned. Declare them all");
+    }
+    if (options.columns.empty() && options.on_unknown_field != OnUnknownField::kIgnore) {
+      return ConfigFault(
+          "fields that `schema` lacks are never read, so on_unknown_field would do nothing. Remove "
+          "it, or declare `columns`");
     }
     ARROW_ASSIGN_OR_RAISE(reading, ParseSchema(options.format, *options.schema, {options.message}));
     ARROW_RETURN_NOT_OK(AsConfigFault(CheckDistinctNames(reading->columns())));

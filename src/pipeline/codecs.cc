@@ -32,6 +32,8 @@ arrow::Result<std::shared_ptr<Decoder>> FormatDecoder(const SourceSpec& source,
   }
   const auto max_columns =
       static_cast<int>(source.max_columns.value_or(JsonDecoderOptions().max_columns));
+  const auto on_mismatch = source.on_mismatch.value_or(OnMismatch::kReject);
+  const auto on_unknown_field = source.on_unknown_field.value_or(OnUnknownField::kIgnore);
   ARROW_ASSIGN_OR_RAISE(auto schema, SchemaIn(source.schema, source.format));
   switch (source.format) {
     case Format::kAvro:
@@ -42,19 +44,20 @@ arrow::Result<std::shared_ptr<Decoder>> FormatDecoder(const SourceSpec& source,
                                 .registry = std::move(registry),
                                 .columns = std::move(columns),
                                 .pins = infer,
-                                .max_columns = max_columns});
+                                .max_columns = max_columns,
+                                .on_mismatch = on_mismatch,
+                                .on_unknown_field = on_unknown_field});
     case Format::kJson:
-      return MakeJsonSchemaDecoder(
-          {.json = {.columns = std::move(columns),
-                    .infer = infer,
-                    .infer_nested = infer && infer_nested,
-                    .max_columns = max_columns,
-                    .on_mismatch = source.on_mismatch.value_or(OnMismatch::kReject),
-                    .on_unknown_field = source.on_unknown_field.value_or(OnUnknownField::kIgnore),
-                    .time_unit = source.time_unit},
-           .schema = std::move(schema),
-           .registry = std::move(registry),
-           .envelope = source.envelope.value_or(Envelope::kNone)});
+      return MakeJsonSchemaDecoder({.json = {.columns = std::move(columns),
+                                             .infer = infer,
+                                             .infer_nested = infer && infer_nested,
+                                             .max_columns = max_columns,
+                                             .on_mismatch = on_mismatch,
+                                             .on_unknown_field = on_unknown_field,
+                                             .time_unit = source.time_unit},
+                                    .schema = std::move(schema),
+                                    .registry = std::move(registry),
+                                    .envelope = source.envelope.value_or(Envelope::kNone)});
     case Format::kArrow:
       return MakeArrowDecoder(
           {.columns = std::move(columns), .infer = infer, .max_columns = max_columns});

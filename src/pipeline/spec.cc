@@ -231,13 +231,17 @@ class SpecChecker {
     }
     const std::string not_for_format =
         fmt::format("this does not apply to the format {}", Spell(source.format));
-    if (source.format != Format::kJson) {
+    if (!SchemaFormatOf(source.format)) {
       Refuse(section,
              {{"on_mismatch", source.on_mismatch.has_value()},
-              {"on_unknown_field", source.on_unknown_field.has_value()},
-              {"time_unit", source.time_unit.has_value()},
-              {"envelope", source.envelope.has_value()}},
+              {"on_unknown_field", source.on_unknown_field.has_value()}},
              not_for_format);
+    }
+    if (source.format != Format::kJson) {
+      Refuse(
+          section,
+          {{"time_unit", source.time_unit.has_value()}, {"envelope", source.envelope.has_value()}},
+          not_for_format);
     }
     const bool has_fields = source.format != Format::kText && source.format != Format::kBytes;
     Refuse(section, {{"columns", !has_fields && !source.columns.empty()}}, not_for_format);

@@ -31,6 +31,9 @@ struct SchemaDecoderOptions {
   arrow::FieldVector columns;
   bool pins = false;
   int max_columns = 1000;
+  OnMismatch on_mismatch = OnMismatch::kReject;
+  /// For fields that `columns` leaves out; with `pins`, only within pinned structs.
+  OnUnknownField on_unknown_field = OnUnknownField::kIgnore;
 };
 
 /// `Decode` fails as retryable while a writer's schema has not come from the registry.
