@@ -40,6 +40,11 @@ Match MatchOf(const Type& writer, const Type& reader) {
        writer.scale != reader.scale)) {
     return Match::kNone;
   }
+  // A decimal's bytes are not text, and other bytes have no scale.
+  if (reader.is_decimal() ? !writer.is_decimal()
+                          : writer.is_decimal() && reader.kind == Kind::kString) {
+    return Match::kNone;
+  }
   if (writer.kind != reader.kind) {
     return Promotes(writer.kind, reader.kind) ? Match::kPromoted : Match::kNone;
   }

@@ -12,6 +12,8 @@
 
 #include "base/text.h"
 #include "codec/avro_output.h"
+#include "codec/json_number.h"
+#include "codec/json_tokens.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/avro.h"
 
@@ -72,6 +74,29 @@ std::vector<std::string> AliasesOf(const Json& object) {
   return aliases;
 }
 
+/// The integers in `text` that pass 64 bits, by the double that `Json` makes of each.
+std::map<double, std::set<std::string>> HugeIntegersOf(std::string_view text) {
+  std::map<double, std::set<std::string>> integers;
+  JsonTokens tokens;
+  for (auto at = tokens.Find(text, nullptr); at != nullptr && at != tokens.end(); ++at) {
+    const std::string_view token = tokens.Text(at, at + 1);
+    JsonNumber number;
+    if (std::ssize(token) > JsonNumber::kExactDigits && ScanAnyNumber(token, number) &&
+        number.integer) {
+      const Json parsed = Json::parse(token, nullptr, /*allow_exceptions=*/false);
+      if (parsed.is_number_float()) integers[parsed.get<double>()].emplace(token);
+    }
+  }
+  return integers;
+}
+
+bool HoldsInteger(Kind kind, std::string_view digits) {
+  JsonNumber number;
+  return ScanAnyNumber(digits, number) &&
+         (kind == Kind::kFloat ? ToReal<float>(number).has_value()
+                               : ToReal<double>(number).has_value());
+}
+
 /// Turns JSON values into the binary encoding.
 class ValueEncoder {
  public:
@@ -80,6 +105,13 @@ class ValueEncoder {
   /// With `defaults`, values are spelt as a schema's defaults are: unions have no wrapper.
   ValueEncoder(const Defaults* defaults, Spelling spelling, ByteBuffer& out)
       : defaults_(defaults), spelling_(spelling), out_(out) {}
+
+  bool PutDocument(const Type& type, std::string_view text) {
+    const Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (value.is_discarded()) return false;
+    huge_integers_ = HugeIntegersOf(text);
+    return Put(type, value, 0);
+  }
 
   bool Put(const Type& type, const Json& value, int depth) {
     // Defaults may refer to each other, and unions are tried branch by branch.
@@ -125,10 +157,23 @@ class ValueEncoder {
     PutBytes(folds ? Lower(text) : text, out_);
   }
 
+  bool RoundsInteger(Kind kind, const Json& number) const {
+    if (number.is_number_unsigned()) {
+      return !HoldsInteger(kind, std::to_string(number.get<uint64_t>()));
+    }
+    if (number.is_number_integer()) {
+      return !HoldsInteger(kind, std::to_string(number.get<int64_t>()));
+    }
+    const auto huge = huge_integers_.find(number.get<double>());
+    const auto is_held = [&](const std::string& digits) { return HoldsInteger(kind, digits); };
+    return huge != huge_integers_.end() && !std::ranges::all_of(huge->second, is_held);
+  }
+
   bool PutFraction(const Type& type, const Json& value) {
     const std::string_view text = value.is_string() ? *TextOf(&value) : std::string_view();
     double number = NAN;
     if (value.is_number()) {
+      if (defaults_ == nullptr && RoundsInteger(type.kind, value)) return false;
       number = value.get<double>();
     } else if (text == "Infinity" || text == "-Infinity") {
       number = text.starts_with('-') ? -INFINITY : INFINITY;
@@ -203,6 +248,7 @@ class ValueEncoder {
   const Defaults* defaults_;
   Spelling spelling_;
   ByteBuffer& out_;
+  std::map<double, std::set<std::string>> huge_integers_;
   int64_t steps_left_ = 100'000;
 };
 
@@ -447,8 +493,7 @@ arrow::Result<SchemaPtr> Parse(const SchemaText& text) {
 }
 
 bool JsonToBinary(const Type& type, std::string_view text, Spelling spelling, ByteBuffer& out) {
-  const Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  return ValueEncoder(nullptr, spelling, out).Put(type, value, 0);
+  return ValueEncoder(nullptr, spelling, out).PutDocument(type, text);
 }
 
 }  // namespace tailrace::avro

@@ -16,6 +16,8 @@
 #include <google/protobuf/json/json.h>
 
 #include "base/text.h"
+#include "codec/json_number.h"
+#include "codec/json_tokens.h"
 #include "codec/protobuf_types.h"
 #include "codec/protobuf_wire.h"
 #include "tailrace/base/status.h"
@@ -154,6 +156,120 @@ Special SpecialOf(const pb::Descriptor& message) {
   return file == "any.proto" ? Special::kAny : Special::kNone;
 }
 
+/// Finds the integers that libprotobuf rounds, unasked, as it reads JSON into floats and doubles.
+class RoundingCheck {
+ public:
+  explicit RoundingCheck(const pb::DescriptorPool& pool) : pool_(pool) {}
+
+  /// libprotobuf must have taken `json` as a `message`.
+  arrow::Status Run(const pb::Descriptor& message, std::string_view json) {
+    const Cursor first = tokens_.Find(json, nullptr);
+    if (first == nullptr || tokens_.Skip(first, kMaxJsonDepth) != tokens_.end()) {
+      return arrow::Status::Invalid("it is not valid JSON");
+    }
+    if (Message(first, message) != nullptr) return arrow::Status::OK();
+    return arrow::Status::Invalid("a float or double would round one of its integers");
+  }
+
+ private:
+  using Cursor = JsonTokens::Cursor;
+
+  /// A message in a list takes two levels.
+  static constexpr int kMaxJsonDepth = 2 * kMaxDepth + 2;
+
+  // Each of these returns the cursor after its value, or null if that would be rounded.
+
+  Cursor Skip(Cursor at) { return tokens_.Skip(at, kMaxJsonDepth); }
+
+  template <typename Real>
+  Cursor Number(Cursor at) {
+    JsonNumber number;
+    const bool rounds =
+        ScanAnyNumber(Unquoted(at), number) && number.integer && !ToReal<Real>(number);
+    return rounds ? nullptr : Skip(at);
+  }
+
+  template <typename Visit>
+  Cursor Members(Cursor at, Visit visit) {
+    if (tokens_.Sign(at) != '{') return Skip(at);
+    return tokens_.Each(at, '}', [&](Cursor name) { return visit(Unquoted(name), name + 2); });
+  }
+
+  Cursor Value(Cursor at, const pb::FieldDescriptor* field) {
+    if (field == nullptr) return Skip(at);
+    if (field->is_map()) {
+      return Members(at, [&](const std::string& /*key*/, Cursor value) {
+        return Value(value, field->message_type()->map_value());
+      });
+    }
+    if (tokens_.Sign(at) == '[') {
+      return tokens_.Each(at, ']', [&](Cursor item) { return Value(item, field); });
+    }
+    if (field->message_type() != nullptr) return Message(at, *field->message_type());
+    if (field->type() == pb::FieldDescriptor::TYPE_FLOAT) return Number<float>(at);
+    return field->type() == pb::FieldDescriptor::TYPE_DOUBLE ? Number<double>(at) : Skip(at);
+  }
+
+  Cursor Message(Cursor at, const pb::Descriptor& message) {
+    switch (SpecialOf(message)) {
+      case Special::kDynamic:
+        return Dynamic(at);
+      case Special::kWrapper:
+        return Value(at, message.field(0));
+      case Special::kAny:
+        return Any(at);
+      default:
+        return Members(at, [&](const std::string& name, Cursor value) {
+          return Value(value, FieldNamed(message, name));
+        });
+    }
+  }
+
+  /// Every number in a `Struct`, `Value` or `ListValue` is a double.
+  Cursor Dynamic(Cursor at) {
+    const Cursor end = Skip(at);
+    for (; at != end; ++at) {
+      const char sign = tokens_.Sign(at);
+      if ((sign == '-' || absl::ascii_isdigit(sign)) && !Number<double>(at)) return nullptr;
+    }
+    return end;
+  }
+
+  Cursor Any(Cursor at) {
+    const pb::Descriptor* payload = nullptr;
+    const Cursor end = Members(at, [&](const std::string& name, Cursor value) {
+      if (name == "@type") {
+        const std::string url = Unquoted(value);
+        payload = pool_.FindMessageTypeByName(url.substr(url.rfind('/') + 1));
+      }
+      return Skip(value);
+    });
+    if (payload == nullptr) return end;
+    if (SpecialOf(*payload) == Special::kNone) return Message(at, *payload);
+    return Members(at, [&](const std::string& name, Cursor value) {
+      return name == "value" ? Message(value, *payload) : Skip(value);
+    });
+  }
+
+  std::string Unquoted(Cursor at) const {
+    std::string_view token = tokens_.Text(at, at + 1);
+    return token.starts_with('"') && !tokens_.Unquote(token) ? "" : std::string(token);
+  }
+
+  static const pb::FieldDescriptor* FieldNamed(const pb::Descriptor& message,
+                                               const std::string& name) {
+    if (const auto* field = message.FindFieldByCamelcaseName(name)) return field;
+    if (const auto* field = message.FindFieldByName(name)) return field;
+    for (int index = 0; index < message.field_count(); ++index) {
+      if (message.field(index)->json_name() == name) return message.field(index);
+    }
+    return nullptr;
+  }
+
+  const pb::DescriptorPool& pool_;
+  JsonTokens tokens_;
+};
+
 using Messages = std::vector<const pb::Descriptor*>;
 
 /// The messages directly within `parent`, or within `file` if there is none.
@@ -258,6 +374,7 @@ class PoolTypes final : public Types {
     if (!pb::json::JsonStringToMessage(json, message.get()).ok() || !message->IsInitialized()) {
       return arrow::Status::Invalid("it is not the JSON form of ", type.name);
     }
+    ARROW_RETURN_NOT_OK(RoundingCheck(pool_).Run(*message->GetDescriptor(), json));
     return message->SerializeAsString();
   }
 

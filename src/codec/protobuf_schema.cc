@@ -1,3 +1,6 @@
+#include <map>
+#include <set>
+
 #include <arrow/array/util.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
@@ -10,6 +13,66 @@
 namespace tailrace {
 namespace {
 
+using protobuf::Field;
+using protobuf::MessageType;
+
+/// Whether each value of `writer` reads as itself, or else makes its record bad.
+bool KindWidens(const Field& writer, const Field& reader) {
+  using enum protobuf::Kind;
+  const auto from = writer.kind;
+  const auto to = reader.kind;
+  if (from == to) return true;
+  if (from == kBool) return to == kInt32 || to == kInt64 || to == kUint32 || to == kUint64;
+  if (from == kEnum) return to == kInt32 || to == kInt64;
+  if (from == kInt32) return to == kInt64 || (to == kEnum && !reader.enumeration->closed);
+  if (from == kUint32) return to == kInt64 || to == kUint64;
+  return (from == kSint32 && to == kSint64) || (from == kString && to == kBytes) ||
+         (from == kBytes && to == kString);
+}
+
+bool RepetitionWidens(const Field& writer, const Field& reader) {
+  return reader.is_map ? writer.is_map : reader.repeated || !writer.repeated;
+}
+
+std::string Describe(const Field& field) {
+  if (field.is_map) return "a map";
+  return (field.repeated ? "repeated " : "") + field.type_name;
+}
+
+/// The wire does not show a field's type, so a wrong one would give wrong values and no fault.
+arrow::Status CheckSharedFields(const MessageType& writer, const MessageType& reader) {
+  std::vector pending{std::pair(&writer, &reader)};
+  std::set seen(pending.begin(), pending.end());
+  while (!pending.empty()) {
+    const auto [written, read] = pending.back();
+    pending.pop_back();
+    std::map<int, const Field*> first_in_oneof;
+    for (const Field& to : read->fields) {
+      const auto found =
+          std::ranges::lower_bound(written->by_number, to.number, {}, &Field::number);
+      if (found == written->by_number.end() || (*found)->number != to.number) continue;
+      const Field& from = **found;
+      if (!KindWidens(from, to) || !RepetitionWidens(from, to)) {
+        return arrow::Status::Invalid(Quoted(to.full_name), " was written as ", Describe(from),
+                                      ", which cannot be read as ", Describe(to),
+                                      ". Change the reading schema");
+      }
+      if (to.oneof >= 0) {
+        const Field* first = first_in_oneof.emplace(to.oneof, &from).first->second;
+        if (first != &from && (from.oneof < 0 || from.oneof != first->oneof)) {
+          return arrow::Status::Invalid(
+              Quoted(to.full_name), " may be written along with ", Quoted(first->name),
+              ", so they cannot share a oneof. Change the reading schema");
+        }
+      }
+      if (to.message != nullptr && seen.emplace(from.message, to.message).second) {
+        pending.emplace_back(from.message, to.message);
+      }
+    }
+  }
+  return arrow::Status::OK();
+}
+
 class ProtobufSchema final : public WireSchema {
  public:
   ProtobufSchema(protobuf::TypesPtr types, arrow::FieldVector columns)
@@ -19,12 +82,14 @@ class ProtobufSchema final : public WireSchema {
   const arrow::FieldVector& columns() const override { return columns_; }
   std::vector<int32_t> message_path() const override { return types_->root_path(); }
 
-  // Fields are found by number, so the writer's version of the message makes no difference.
+  // Fields are found by number, so one plan reads every version of the message that fits.
   arrow::Result<std::shared_ptr<const BodyReader>> Reader(const WireSchema& writer) const override {
     if (writer.name() != name()) {
       return arrow::Status::Invalid("it is a message of type ", Quoted(writer.name()), ", not ",
                                     Quoted(name()));
     }
+    const auto& written = dynamic_cast<const ProtobufSchema&>(writer);
+    ARROW_RETURN_NOT_OK(CheckSharedFields(written.types_->root(), types_->root()));
     return protobuf::CompileReader(types_, columns_);
   }
 

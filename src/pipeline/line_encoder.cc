@@ -139,12 +139,14 @@ std::shared_ptr<arrow::Field> Fillable(const arrow::Field& field) {
 }
 
 /// Gives Protobuf's default to each value that is missing in a field without presence. `values` are
-/// fresh from the JSON decoder, which leaves zeros and nothing else under a null.
-void FillDefaults(const arrow::Field& field, arrow::ArrayData& values) {
+/// fresh from the JSON decoder, which leaves zeros and nothing else under a null. An item of
+/// a list or map cannot be missing, so its null stays for the encoder to refuse.
+void FillDefaults(const arrow::Field& field, arrow::ArrayData& values, bool is_item = false) {
+  const bool has_items = values.type->id() != arrow::Type::STRUCT;
   for (int index = 0; index < std::ssize(values.child_data); ++index) {
-    FillDefaults(*field.type()->field(index), *values.child_data[index]);
+    FillDefaults(*field.type()->field(index), *values.child_data[index], has_items);
   }
-  if (field.nullable()) return;
+  if (field.nullable() || is_item) return;
   if (values.type->id() == arrow::Type::STRING && !TagOf(field, "krabka.proto.enum").empty()) {
     BytesBuilder names;
     for (const auto name : arrow::StringArray(values.Copy())) names.Append(name.value_or("0"));

@@ -48,7 +48,8 @@ class Conversation {
     if (id.guid.empty() && !context_.empty()) path += "?subject=" + PercentEncoded(context_);
     const arrow::Result<Json> answer = id.number < 0 ? Json() : Call(path);
     // An older registry lacks the whole path for GUIDs. It must show that it is a registry.
-    if (!answer.ok() && !id.guid.empty() && last_status_ == 404) {
+    const bool lacks_path = last_status_ == 400 || last_status_ == 404 || last_status_ == 405;
+    if (!answer.ok() && !id.guid.empty() && lacks_path) {
       ARROW_RETURN_NOT_OK(Call(fmt::format("/schemas/ids/{}", INT32_MAX)));
       return Registry::Found{.why_not =
                                  "the record's magic byte is 1, which starts a GUID, and this "
@@ -130,6 +131,13 @@ class Conversation {
           reply.status == 409 ? "incompatible with earlier versions" : "invalid", said));
     }
     const std::string url = Printable(client_.options.url);
+    if (path.starts_with("/subjects/") &&
+        (reply.status == 413 || (is_error && (reply.status == 400 || reply.status == 422)))) {
+      return ConfigFault(
+          fmt::format("the schema registry at {} refuses the request ({}). {}", url, said,
+                      reply.status == 413 ? "Use a smaller schema, or raise the registry's limit"
+                                          : "Check the subject, the context and the schema"));
+    }
     if (reply.status == 401 || reply.status == 403) {
       return Retryable(fmt::format(
           "the schema registry at {} refuses our credentials ({}). Check basic.auth.user.info or "

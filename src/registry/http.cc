@@ -93,10 +93,15 @@ arrow::Result<registry::Reply> RequestOnce(const RegistryOptions& options, const
   session.SetProgressCallback({[&](auto&&...) { return !stop.stop_requested(); }});
   if (!body.empty()) session.SetBody(cpr::Body(body));
   const cpr::Response response = body.empty() ? session.Get() : session.Post();
+  if (reply.body.size() > kMaxReplyBytes) {
+    return ConfigFault(fmt::format(
+        "the schema registry at {} sends a reply of over 32 MiB. Check the URL, or use a smaller "
+        "schema",
+        Printable(options.url)));
+  }
   if (response.error) {
-    return Retryable(fmt::format(
-        "the schema registry at {} does not answer: {}", Printable(options.url),
-        reply.body.size() > kMaxReplyBytes ? "its reply is over 32 MiB" : response.error.message));
+    return Retryable(fmt::format("the schema registry at {} does not answer: {}",
+                                 Printable(options.url), response.error.message));
   }
   reply.status = static_cast<int>(response.status_code);
   return reply;
@@ -167,8 +172,9 @@ arrow::Result<Reply> Request(const RegistryOptions& options, const std::string& 
   int64_t backoff_ms = kFirstBackoffMs;
   for (int retries = NumberOf(options, "max.retries", kDefaultRetries);; --retries) {
     auto reply = RequestOnce(options, path, body, stop);
-    const bool may_pass =
-        !reply.ok() || reply->status == 408 || reply->status == 429 || reply->status >= 500;
+    const bool may_pass = reply.ok()
+                              ? reply->status == 408 || reply->status == 429 || reply->status >= 500
+                              : FailureOf(reply.status()) == Failure::kRetryable;
     if (!may_pass || retries == 0 || stop.stop_requested()) return reply;
     SystemClock().SleepMs(backoff_ms);
     backoff_ms = std::min(2 * backoff_ms, kMaxBackoffMs);

@@ -18,7 +18,8 @@ struct Reply {
 };
 
 /// GETs `path`, or POSTs `body` to it if there is one, and tries again after a fault that may pass.
-/// Only a lack of any reply is a failure, and it is retryable. `options` must have been checked.
+/// No reply is an outage, and one that is too large a configuration fault. `options` must have been
+/// checked.
 arrow::Result<Reply> Request(const RegistryOptions& options, const std::string& path,
                              const std::string& body, const std::stop_token& stop);
 

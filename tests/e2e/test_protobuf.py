@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime
 
+import pytest
+
 from testbed.kafka import Record
 from testbed.program import ROOT
 from testbed.protobuf import compile_message
@@ -87,3 +89,19 @@ def test_the_documented_keys_are_cases_of_the_unit_test():
     assert len(rows) == 4
     for key, canonical in rows:
         assert f'{{"{key}","{canonical}"}}'.replace(" ", "") in cases
+
+
+@pytest.mark.parametrize(
+    "line", ['{"l": [1, null]}', '{"m": {"a": null}}', '{"p": [null]}', '{"p": [{"e": [null]}]}']
+)
+def test_produce_fills_missing_fields_but_no_null_item(kafka, tailrace, tmp_path, line):
+    (tmp_path / "m.proto").write_text(
+        'syntax = "proto3"; enum E { A = 0; }'
+        "message M { repeated int32 l = 1; map<string, int32> m = 2; repeated P p = 3; }"
+        "message P { int32 n = 1; repeated E e = 2; }"
+    )
+    topic = kafka.create_topic()
+    flags = [topic, *kafka.args, "--format", "protobuf", "--schema", "m.proto"]
+    assert "cannot hold a null" in tailrace.run("produce", *flags, stdin=line, exit_code=2).stderr
+    tailrace.run("produce", *flags, stdin='{"l": [1], "p": [{}]}')
+    assert [sent.value for sent in kafka.read(topic)] == [bytes.fromhex("0a0101 1a00")]

@@ -49,6 +49,42 @@ def test_a_sink_waits_for_the_registry(stub_registry, job, tailrace):
     assert [sent.value for sent in made.output()] == [b"\0\0\0\0\1\x02"]
 
 
+def test_a_request_that_times_out_is_an_outage(stub_registry, job, tailrace):
+    hasty = {"registry_client": {"request.timeout.ms": 200}}
+    made = job(stub_registry.url, AVRO, connection=hasty)
+    made.produce(stub_registry.register("s", ROW) + b"\x02")
+    release = threading.Event()
+    stub_registry.gate = lambda _: None if release.wait(120) else 500
+    running = tailrace.start("run", made.path, "--until-end", "--json")
+    running.wait_for_output("does not answer")
+    release.set()
+    assert counts(running.wait()) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_lasting_refusal_is_a_configuration_fault(stub_registry, kafka, tailrace, method, status):
+    stub_registry.gate = lambda request: status if request.command == method else None
+    flags = [kafka.create_topic(), *kafka.args, "--format=avro", "--registry", stub_registry.url]
+    refused = tailrace.run("produce", *flags, stdin='{"id": 1}', exit_code=2)
+    assert f"HTTP {status}" in refused.stderr
+
+
+def test_a_reply_past_the_limit_is_a_configuration_fault(stub_registry, job):
+    stub_registry.add("s", {"schema": " " * (32 << 20)})
+    asked = []
+    stub_registry.gate = lambda request: asked.append(request.path)
+    assert "over 32 MiB" in job(stub_registry.url, AVRO).run(b"\0\0\0\0\1\2", exit_code=2).stderr
+    assert asked == ["/schemas/ids/1"]
+
+
+@pytest.mark.parametrize("status", [400, 404, 405])
+def test_junk_that_looks_like_a_guid_is_rejected_by_an_older_registry(stub_registry, job, status):
+    good = stub_registry.register("s", ROW) + b"\x02"
+    stub_registry.gate = lambda request: status if "/guids/" in request.path else None
+    assert counts(job(stub_registry.url, AVRO).run(b"\1" * 20, good)) == (2, 1, 1)
+
+
 def test_a_registry_that_is_down_is_named_and_a_signal_still_stops(job, tailrace, kafka):
     url = f"http://127.0.0.1:{free_ports(1)[0]}"
     made = job(url, AVRO)

@@ -25,10 +25,8 @@ using testing::HasSubstr;
 
 std::string FromHex(std::string hex) {
   std::erase(hex, ' ');
-  std::string bytes;
-  for (size_t at = 0; at < hex.size(); at += 2) {
-    bytes += static_cast<char>(std::stoi(hex.substr(at, 2), nullptr, 16));
-  }
+  std::string bytes(hex.size() / 2, '\0');
+  Ok(arrow::ParseHexValues(hex, reinterpret_cast<uint8_t*>(bytes.data())));
   return bytes;
 }
 
@@ -325,6 +323,9 @@ TEST(AvroResolution, PromotesMatchesOrSaysWhyNot) {
       {R"("long")", millis, "02", "1970-01-01T00:00:00.001Z"},
       {millis, LogicalType("long", "timestamp-micros"), "02", "refused"},
       {kMoney, LogicalType("bytes", "decimal", R"(,"precision":4,"scale":1)"), "02 01", "refused"},
+      {R"("string")", kMoney, "04 31 32", "refused"},
+      {R"("bytes")", kMoney, "04 31 32", "refused"},
+      {kMoney, R"("string")", "04 31 32", "refused"},
       {kPair, R"({"type":"fixed","name":"other.Pair","size":2})", "61 62", R"({"v":"YWI="})"},
       {kPair, R"({"type":"fixed","name":"n.Pair","size":3})", "61 62", "refused"},
       {kPair, R"({"type":"fixed","name":"Two","size":2})", "61 62", R"(to "aliases")"},
@@ -411,6 +412,23 @@ TEST(AvroWriter, WritesAValueOnlyIfItStaysTheSame) {
     EXPECT_THAT(ReasonsOf(encoded.faults), ElementsAre("1 unencodable"));
     EXPECT_THAT(FirstDetail(encoded.faults), HasSubstr(R"("v")"));
     EXPECT_THAT(HexOf(WriteAvro(Holding(type), rows->Slice(2))), ElementsAre(want));
+  }
+}
+
+TEST(AvroWriter, RoundsNoIntegerInJsonText) {
+  const std::array<std::string, 3> cases[] = {
+      {"float", "16777216", "16777217"},
+      {"float", "18446744073709551616", "18446744073709555712"},
+      {"double", "-9007199254740992", "-9007199254740993"},
+      {"double", "18446744073709551616", "18446744073709551617"},
+  };
+  for (const auto& [type, good, bad] : cases) {
+    const std::string schema = RecordOf(
+        fmt::format(R"({{"name":"v","type":["null","R"]}},{{"name":"x","type":"{}"}})", type));
+    const Batch rows = BatchOf(
+        Columns({"v varchar", "x float"}),
+        R"([["{\"v\":null,\"x\":)" + good + R"(}", 0], ["{\"v\":null,\"x\":)" + bad + R"(}", 0]])");
+    EXPECT_THAT(ReasonsOf(WriteAvro(schema, rows).faults), ElementsAre("1 unencodable")) << bad;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <arrow/util/base64.h>
 #include <fmt/format.h>
 
+#include "base/replace.h"
 #include "codec/wire_schema.h"
 #include "unit/codec/protobuf_support.h"
 
@@ -161,6 +162,33 @@ TEST(ProtobufSchema, FindsMessagesByTheirIndexes) {
   EXPECT_THAT(nested->message_path(), ElementsAre(1, 0, 0));
   EXPECT_THAT(nested->Reader(*Ok(ParseProtobufSchema(schema, {}))).status().message(),
               HasSubstr("of type \"p.A\""));
+}
+
+TEST(ProtobufSchema, ReadsAnotherVersionOnlyWithoutLoss) {
+  const struct {
+    std::string writer, reader, want;
+  } cases[] = {
+      {"int32 v = 1; M m = 2; bool gone = 3;", "int64 v = 1; M m = 2; bytes added = 4;", ""},
+      {"uint32 a = 1; sint32 b = 2; E c = 3;", "int64 a = 1; sint64 b = 2; int32 c = 3;", ""},
+      {"string v = 1;", "repeated bytes v = 1;", ""},
+      {"int64 v = 1;", "int32 v = 1;",
+       "\"M.v\" was written as int64, which cannot be read as int32"},
+      {"sint32 v = 1;", "int32 v = 1;", "written as sint32"},
+      {"string v = 1;", "int64 v = 1;", "written as string"},
+      {"int32 v = 1;", "uint64 v = 1;", "written as int32"},
+      {"float v = 1;", "double v = 1;", "written as float"},
+      {"repeated int32 v = 1;", "int32 v = 1;", "written as repeated int32"},
+      {"map<int32, int64> v = 1;", "map<int32, int32> v = 1;", "written as int64"},
+      {"M m = 1; int64 v = 2;", "message N { N m = 1; bool v = 2; } N m = 1;", "\"M.N.v\""},
+      {"bool a = 1; bool b = 2;", "oneof o { bool a = 1; bool b = 2; }", "cannot share a oneof"},
+      {"oneof o { bool a = 1; bool b = 2; }", "oneof p { bool a = 1; bool b = 2; }", ""},
+  };
+  for (const auto& c : cases) {
+    const auto writer = Ok(ParseProtobufSchema({Proto3(c.writer)}, {}));
+    const auto status = Ok(ParseProtobufSchema({Proto3(c.reader)}, {}))->Reader(*writer).status();
+    EXPECT_EQ(status.ok(), c.want.empty()) << c.writer;
+    EXPECT_THAT(status.message(), HasSubstr(c.want));
+  }
 }
 
 TEST(ProtobufDecoder, FollowsTheWireRules) {
@@ -324,6 +352,31 @@ TEST(ProtobufEncoder, WritesWhatFitsAndNamesWhatDoesNot) {
       EXPECT_THAT(ValuesOf(encoded), ElementsAre(Hex(c.want)));
     }
   }
+}
+
+TEST(ProtobufEncoder, RoundsNoIntegerInJsonText) {
+  const auto encoder = ProtobufEncoder(
+      Proto3("N v = 1;",
+             "message N { google.protobuf.Struct s = 1; google.protobuf.Value v = 2; float a_f = 3;"
+             "repeated double d = 4; map<string, N> m = 5; google.protobuf.FloatValue w = 6;"
+             "google.protobuf.Any a = 7; int64 i = 8; }"));
+  const auto write = [&](std::string json, const std::string& number) {
+    json = ReplaceAll(ReplaceAll(json, "#", number), "'", "\\\"");
+    return Encode(*encoder, BatchOf(Columns({"v varchar"}), "[[\"" + json + "\"]]"));
+  };
+  for (const char* json :
+       {"{'s':{'n':#}}", "{'v':#}", "{'v':[1,{'n':-#}]}", "{'aF':#}", "{'a_f':'#'}", "{'d':[1,#]}",
+        "{'m':{'k':{'v':#}}}", "{'w':#}", "{'a':{'v':#,'@type':'type.googleapis.com/N'}}",
+        "{'a':{'@type':'type.googleapis.com/google.protobuf.Value','value':#}}"}) {
+    SCOPED_TRACE(json);
+    EXPECT_TRUE(write(json, "9007199254740992").faults.empty());
+    EXPECT_TRUE(write(json, "0.1").faults.empty());
+    EXPECT_THAT(FirstDetail(write(json, "9007199254740993").faults), HasSubstr("would round"));
+  }
+  EXPECT_EQ(write("{'aF':#}", "16777217").faults.size(), 1);
+  EXPECT_TRUE(write("{'v':'#'}", "9007199254740993").faults.empty());
+  EXPECT_THAT(ValuesOf(write("{'i':#}", "9007199254740993")),
+              ElementsAre(SizedField(1, Hex("40") + Varint(9007199254740993))));
 }
 
 TEST(ProtobufEncoder, RefusesColumnsAndRowsThatTheMessageCannotHold) {
