@@ -10,7 +10,7 @@ MAVEN := mvn --batch-mode --quiet
 PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
-.PHONY: $(PEERS) bench format lint lint-python lint-cpp
+.PHONY: $(PEERS) bench format lint lint-python lint-format lint-tidy
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -83,7 +83,7 @@ format: env
 	clang-format -i $(CXX_FILES)
 	ruff format .
 
-lint: lint-python lint-cpp
+lint: lint-python lint-format lint-tidy
 
 lint-python: python-packages
 	ruff format --check .
@@ -91,7 +91,9 @@ lint-python: python-packages
 	mypy
 
 # Configuring again brings new files into the compilation database.
-lint-cpp: env
+lint-format: env
 	clang-format --dry-run --Werror $(CXX_FILES)
 	cmake --preset release --log-level=WARNING
+
+lint-tidy: configure
 	run-clang-tidy -quiet -hide-progress -p build/release
