@@ -16,7 +16,7 @@ namespace tailrace {
 namespace kafka {
 namespace {
 
-constexpr int kTimeoutMs = 3000;
+constexpr int kTimeoutMs = 5000;
 
 /// Calls one of librdkafka's accessors that return an array and its length.
 template <typename Accessor, typename Result>

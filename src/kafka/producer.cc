@@ -42,6 +42,7 @@ bool IsFinal(rd_kafka_resp_err_t code) {
 }
 
 arrow::Status Refused(std::string_view action, rd_kafka_resp_err_t code, std::string_view detail) {
+  if (code == RD_KAFKA_RESP_ERR__PURGE_QUEUE) detail = "its transaction timed out or was fenced";
   if (IsFinal(code)) return arrow::Status::IOError("Kafka refused to ", action, ": ", detail);
   return Stale(fmt::format("Kafka did not {}: {}", action, detail));
 }

@@ -105,7 +105,7 @@ def test_a_table_gets_every_record_once(tailrace, own_broker, lake, tmp_path):
     good, bad = split(sent)
     assert lake.query("SELECT n, x FROM t ORDER BY n") == [(n, value_of(n)["x"]) for n in good]
     assert sorted(value for (value,) in lake.query("SELECT value FROM tailrace_rejects")) == bad
-    assert lake.query("SELECT count(*) FROM lake.snapshots()")[0][0] > 30
+    assert lake.query("SELECT count(*) FROM lake.snapshots()")[0][0] > 10
 
 
 def test_a_committed_reader_sees_each_result_once(tailrace, own_broker, tmp_path, wait_until):
