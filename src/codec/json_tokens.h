@@ -41,7 +41,8 @@ class JsonTokens {
   /// Like `visit`, returns the cursor after what it has read, or null.
   template <typename Visit>
   [[gnu::always_inline]] Cursor Each(Cursor at, char close, Visit visit) const {
-    if (++at != end_ && Sign(at) == close) return at + 1;
+    ++at;
+    if (at != end_ && Sign(at) == close) return at + 1;
     while (true) {
       at = visit(at);
       if (!at || at == end_) return nullptr;

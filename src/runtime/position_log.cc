@@ -32,7 +32,7 @@ std::string Encode(std::string_view kind, const Positions& positions) {
 }  // namespace
 
 arrow::Status PositionLog::Apply(const RecordView& record) {
-  const arrow::Status status = Catching([&] {
+  arrow::Status status = Catching([&] {
     const Json entry = Json::parse(record.value.value_or(""));
     if (entry.at("version") != kVersion) {
       return arrow::Status::NotImplemented("it is of format version ", entry["version"].dump(),
