@@ -13,6 +13,7 @@ from bench.measure import running, while_alive
 from bench.topics import PARTITIONS, Pair, json_records
 from bench.workloads import CLICKS, Input
 from testbed.kafka import Kafka, Record, Writer
+from testbed.waiting import wait_until
 
 RECORDS_PER_S = 10_000
 # Sent first and not timed: they show that the pipeline has joined its group and is committing.
@@ -26,6 +27,9 @@ def _pace(run: Run, records: list[Pair], results: int) -> list[float]:
     arrivals: list[tuple[bytes, float]] = []
     with run.kafka.consumer() as reader:
         reader.assign([TopicPartition(run.name, p, OFFSET_BEGINNING) for p in range(PARTITIONS)])
+        # The reader takes half a second to find its place, which is not the pipeline's doing.
+        first = wait_until(lambda: reader.consume(10_000, 0.01), "the priming results")
+        arrivals += [(message.value() or b"", 0.0) for message in first]
         sent, started = 0, time.monotonic()
         while len(arrivals) < results:
             elapsed_s = time.monotonic() - started
