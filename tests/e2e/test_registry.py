@@ -323,7 +323,7 @@ def test_a_new_version_moves_no_key(registry, client, job, kafka, key_format):
     one, two = first.output()
     assert (one.key, one.partition) == (two.key, two.partition)
     wider = job(registry.url, other, {**sink, "key": ["shop", "id", "more"]})
-    assert 'key column "more"' in wider.run(exit_code=2).stderr
+    assert 'no field for the key\'s "more"' in wider.run(exit_code=2).stderr
 
 
 @pytest.mark.parametrize("form", ["avro", "protobuf", "json"])

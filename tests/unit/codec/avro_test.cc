@@ -425,9 +425,10 @@ TEST(AvroWriter, RoundsNoIntegerInJsonText) {
   for (const auto& [type, good, bad] : cases) {
     const std::string schema = RecordOf(
         fmt::format(R"({{"name":"v","type":["null","R"]}},{{"name":"x","type":"{}"}})", type));
-    const Batch rows = BatchOf(
-        Columns({"v varchar", "x float"}),
-        R"([["{\"v\":null,\"x\":)" + good + R"(}", 0], ["{\"v\":null,\"x\":)" + bad + R"(}", 0]])");
+    const Batch rows =
+        BatchOf(Columns({"v varchar", "x float"}),
+                fmt::format(R"([["{{\"v\":null,\"x\":{}}}", 0], ["{{\"v\":null,\"x\":{}}}", 0]])",
+                            good, bad));
     EXPECT_THAT(ReasonsOf(WriteAvro(schema, rows).faults), ElementsAre("1 unencodable")) << bad;
   }
 }
