@@ -11,13 +11,13 @@
 
 namespace tailrace {
 
-const arrow::DataType& StorageOf(const arrow::DataType& type) {
-  if (type.id() != arrow::Type::EXTENSION) return type;
-  return *static_cast<const arrow::ExtensionType&>(type).storage_type();
+const arrow::DataType* StorageOf(const arrow::DataType& type) {
+  if (type.id() != arrow::Type::EXTENSION) return &type;
+  return static_cast<const arrow::ExtensionType&>(type).storage_type().get();
 }
 
 ColumnWriter::ColumnWriter(std::shared_ptr<arrow::DataType> type) : type_(std::move(type)) {
-  const arrow::DataType& storage = StorageOf(*type_);
+  const arrow::DataType& storage = *StorageOf(*type_);
   const arrow::Type::type id = storage.id();
   if (id == arrow::Type::BOOL) {
     layout_ = Layout::kBits;

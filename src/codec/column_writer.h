@@ -116,6 +116,6 @@ class ColumnWriter {
 };
 
 /// The type in which an extension type is stored; any other type itself.
-const arrow::DataType& StorageOf(const arrow::DataType& type);
+const arrow::DataType* StorageOf(const arrow::DataType& type);
 
 }  // namespace tailrace

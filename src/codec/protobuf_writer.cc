@@ -85,7 +85,7 @@ std::optional<Op> PlanScalar(Node& node, const arrow::DataType& type) {
   if (kind == kString || kind == kBytes) {
     if (id == Type::STRING || IsJson(type)) return Op::kBytes;
     if (kind == kString) return GoesAsText(type) ? std::optional(Op::kText) : std::nullopt;
-    if (node.source == Type::FIXED_SIZE_BINARY) node.width = StorageOf(type).byte_width();
+    if (node.source == Type::FIXED_SIZE_BINARY) node.width = StorageOf(type)->byte_width();
     const bool is_bytes = id == Type::BINARY || node.source == Type::FIXED_SIZE_BINARY;
     return is_bytes ? std::optional(Op::kBytes) : std::nullopt;
   }
@@ -171,7 +171,7 @@ class Planner {
   }
 
   arrow::Result<Node> Value(const Field& field, const arrow::DataType& type) {
-    Node node{.source = StorageOf(type).id(), .field = &field};
+    Node node{.source = StorageOf(type)->id(), .field = &field};
     SetTag(node, WireOf(field.kind));
     if (type.id() == Type::NA) return node;
     if (field.message == nullptr) {
