@@ -8,14 +8,17 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 # Options structs are filled with designated initialisers that leave most fields at their default.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
+find_package(absl REQUIRED)
 find_package(Arrow 25 REQUIRED)
 find_package(ArrowCompute REQUIRED)
 find_package(Parquet REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
+find_package(libpqxx REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
+find_package(roaring REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(SQLiteCpp REQUIRED)
@@ -46,8 +49,10 @@ target_link_libraries(tailrace
           ${DUCKDB_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
 # Only tests use it, and optimising its HTTP server takes a minute.
 set_source_files_properties(src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
-# Its headers lie beside the others, and its flags only matter on Windows.
-target_link_libraries(tailrace PRIVATE $<LINK_ONLY:protobuf::libprotobuf>)
+# Their headers lie beside the others, and their flags only matter on Windows.
+target_link_libraries(tailrace
+  PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:libpqxx::pqxx> $<LINK_ONLY:roaring::roaring>
+          $<LINK_ONLY:absl::flat_hash_map> $<LINK_ONLY:absl::hash>)
 
 add_executable(tailrace_cli ${cli_sources})
 set_target_properties(tailrace_cli PROPERTIES OUTPUT_NAME tailrace)

@@ -29,6 +29,9 @@ dependencies:
   - cpp-httplib=0.43
   - libduckdb=1.5
   - sqlitecpp=3.3
+  - libpqxx=8.0
+  - libabseil=20260526.0
+  - croaring=4.7
   - libuuid
   - zlib
   - cli11=2.7
@@ -44,6 +47,10 @@ dependencies:
   - pip=26.2
   - pyarrow=25.0
   - pytest=9.1
+
+  # Services for the tests: PostgreSQL and an S3 server.
+  - postgresql=18.6
+  - seaweedfs=4.18
 
   # Java and Maven fetch and run Apache Kafka for the tests.
   - openjdk=21.0
