@@ -95,5 +95,11 @@ lint-format: env
 	clang-format --dry-run --Werror $(CXX_FILES)
 	cmake --preset release --log-level=WARNING
 
+# A precompiled header only loads under the flags that made it. ARGS are patterns of files to check.
+TIDY_FLAGS := -std=c++23 -O0 -fPIC -fvisibility-inlines-hidden -DNDEBUG -DFMT_SHARED
+
 lint-tidy: configure
-	run-clang-tidy -quiet -hide-progress -p build/release
+	clang -c $(TIDY_FLAGS) -fpch-instantiate-templates \
+	  -x c++-header cmake/common_headers.h -o build/common_headers.pch
+	run-clang-tidy -quiet -hide-progress -p build/release $(ARGS) \
+	  $(addprefix -extra-arg=,$(TIDY_FLAGS) -include-pch ../common_headers.pch)
