@@ -24,6 +24,7 @@ struct Keys<PipelineSpec> {
     visit("kafka", &PipelineSpec::kafka);
     visit("lake", &PipelineSpec::lake);
     visit("source", &PipelineSpec::sources);
+    visit("lookup", &PipelineSpec::lookups);
     visit("view", &PipelineSpec::views);
     visit("sink", &PipelineSpec::sinks);
   }
@@ -70,6 +71,21 @@ struct Keys<SourceSpec> {
     visit("message", &SourceSpec::message);
     visit("framing", &SourceSpec::framing);
     visit("envelope", &SourceSpec::envelope);
+  }
+};
+
+template <>
+struct Keys<LookupSpec> {
+  static constexpr Scope kScope = Scope::kViewKey;
+  static void ForEach(auto&& visit) {
+    visit("file", &LookupSpec::file);
+    visit("table", &LookupSpec::table);
+    visit("topic", &LookupSpec::topic);
+    visit("format", &LookupSpec::format);
+    visit("columns", &LookupSpec::columns);
+    visit("schema", &LookupSpec::schema);
+    visit("message", &LookupSpec::message);
+    visit("reload_every", &LookupSpec::reload_every);
   }
 };
 

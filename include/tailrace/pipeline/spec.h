@@ -63,6 +63,23 @@ struct SourceSpec {
   bool operator==(const SourceSpec&) const = default;
 };
 
+/// A table that views join to their streams: one of `file`, `table` and `topic`.
+struct LookupSpec {
+  std::string name;
+  std::string file;
+  std::string table;
+  std::string topic;
+  /// "csv", "json" or "parquet" for a file; a source's `Format` for a topic.
+  std::string format;
+  std::vector<std::string> columns;
+  /// A file's path.
+  std::string schema;
+  std::string message;
+  std::optional<std::chrono::milliseconds> reload_every;
+
+  bool operator==(const LookupSpec&) const = default;
+};
+
 struct ViewSpec {
   std::string name;
   std::string sql;
@@ -104,6 +121,7 @@ struct PipelineSpec {
   KafkaSpec kafka;
   std::optional<LakeOptions> lake;
   std::vector<SourceSpec> sources;
+  std::vector<LookupSpec> lookups;
   std::vector<ViewSpec> views;
   std::vector<SinkSpec> sinks;
 };
