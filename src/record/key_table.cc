@@ -23,7 +23,7 @@ KeyWords WordsOf(std::string_view key) {
 
 /// Calls `visit(i, key, hash)`, having fetched the slot and then the entry some rows ahead.
 template <typename RowAt, typename Visit>
-void KeyTable::Prefetching(const Keys& keys, size_t count, RowAt row_at, Visit visit) const {
+void KeyTable::Prefetching(const EncodedKeys& keys, size_t count, RowAt row_at, Visit visit) const {
   constexpr size_t kAhead = 8;
   constexpr size_t kCachedSlots = 4096;
   for (size_t i = 0; i < count; ++i) {
@@ -85,7 +85,7 @@ void KeyTable::Grow() {
   }
 }
 
-void KeyTable::Insert(const Keys& keys, std::span<uint32_t> ids) {
+void KeyTable::Insert(const EncodedKeys& keys, std::span<uint32_t> ids) {
   TAILRACE_CHECK(std::ssize(ids) == keys.size());
   Prefetching(
       keys, ids.size(), [](size_t i) { return i; },
@@ -94,7 +94,8 @@ void KeyTable::Insert(const Keys& keys, std::span<uint32_t> ids) {
       });
 }
 
-void KeyTable::Insert(const Keys& keys, std::span<const int32_t> rows, std::span<uint32_t> ids) {
+void KeyTable::Insert(const EncodedKeys& keys, std::span<const int32_t> rows,
+                      std::span<uint32_t> ids) {
   TAILRACE_CHECK(ids.size() == rows.size());
   Prefetching(
       keys, ids.size(), [rows](size_t i) { return rows[i]; },
@@ -103,7 +104,7 @@ void KeyTable::Insert(const Keys& keys, std::span<const int32_t> rows, std::span
       });
 }
 
-void KeyTable::Find(const Keys& keys, std::span<uint32_t> ids) const {
+void KeyTable::Find(const EncodedKeys& keys, std::span<uint32_t> ids) const {
   TAILRACE_CHECK(std::ssize(ids) == keys.size());
   Prefetching(
       keys, ids.size(), [](size_t i) { return i; },

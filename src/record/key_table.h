@@ -23,11 +23,11 @@ class KeyTable {
   static constexpr uint32_t kAbsent = ~uint32_t{0};
 
   /// Sets `ids[row]` for every row, adding the keys that are new.
-  void Insert(const Keys& keys, std::span<uint32_t> ids);
+  void Insert(const EncodedKeys& keys, std::span<uint32_t> ids);
   /// Sets `ids[i]` for row `rows[i]`.
-  void Insert(const Keys& keys, std::span<const int32_t> rows, std::span<uint32_t> ids);
+  void Insert(const EncodedKeys& keys, std::span<const int32_t> rows, std::span<uint32_t> ids);
   /// Sets `ids[row]` for every row, to `kAbsent` if its key is not held.
-  void Find(const Keys& keys, std::span<uint32_t> ids) const;
+  void Find(const EncodedKeys& keys, std::span<uint32_t> ids) const;
 
   /// One key at a time, which is several times slower in a table that outgrows the cache.
   uint32_t Insert(std::string_view key);
@@ -48,7 +48,7 @@ class KeyTable {
     return {long_keys_.data() + entry.low, static_cast<uint32_t>(entry.high)};
   }
 
-  /// These ids' keys, as `Keys::FromArray` takes them.
+  /// These ids' keys, as `EncodedKeys::FromArray` takes them.
   std::shared_ptr<arrow::BinaryArray> ToArray(std::span<const uint32_t> ids) const;
   /// These ids' keys as columns. See `DecodeKeys`.
   arrow::Result<arrow::ArrayVector> Decode(const arrow::DataTypeVector& types,
@@ -68,7 +68,7 @@ class KeyTable {
   };
 
   template <typename RowAt, typename Visit>
-  void Prefetching(const Keys& keys, size_t count, RowAt row_at, Visit visit) const;
+  void Prefetching(const EncodedKeys& keys, size_t count, RowAt row_at, Visit visit) const;
   size_t Probe(std::string_view key, KeyWords words, uint32_t hash) const;
   uint32_t FindOrAdd(std::string_view key, KeyWords words, uint32_t hash);
   uint32_t Add(std::string_view key, KeyWords words, uint32_t hash, size_t slot);

@@ -303,9 +303,9 @@ arrow::Result<Values> EncodeColumn(const arrow::Array& array) {
 
 uint64_t HashKey(std::string_view key) { return HashBytes<KeyWords::Copy>(key); }
 
-arrow::Result<Keys> Keys::Encode(const arrow::ArrayVector& columns, int64_t rows) {
+arrow::Result<EncodedKeys> EncodedKeys::Encode(const arrow::ArrayVector& columns, int64_t rows) {
   ARROW_ASSIGN_OR_RAISE(auto parts, EncodeEach(columns));
-  Keys keys;
+  EncodedKeys keys;
   for (size_t i = 0; i < columns.size(); ++i) {
     if (!columns[i]->data()->MayHaveLogicalNulls() && columns[i]->null_count() == 0 &&
         columns[i]->type_id() != Type::EXTENSION) {
@@ -329,8 +329,8 @@ arrow::Result<Keys> Keys::Encode(const arrow::ArrayVector& columns, int64_t rows
   return keys;
 }
 
-Keys Keys::FromArray(const arrow::BinaryArray& encoded) {
-  Keys keys;
+EncodedKeys EncodedKeys::FromArray(const arrow::BinaryArray& encoded) {
+  EncodedKeys keys;
   keys.bytes_.Room(encoded.total_values_length());
   keys.offsets_.resize(encoded.length() + 1);
   for (int64_t row = 0; row < encoded.length(); ++row) {
@@ -341,14 +341,14 @@ Keys Keys::FromArray(const arrow::BinaryArray& encoded) {
   return keys;
 }
 
-std::shared_ptr<arrow::BinaryArray> Keys::ToArray() const {
+std::shared_ptr<arrow::BinaryArray> EncodedKeys::ToArray() const {
   BytesBuilder builder;
   builder.Reserve(size(), bytes_.size());
   for (int64_t row = 0; row < size(); ++row) builder.Append((*this)[row]);
   return builder.Finish();
 }
 
-void Keys::Hash() {
+void EncodedKeys::Hash() {
   hashes_.resize(offsets_.size() - 1);
   for (int64_t row = 0; row < size(); ++row) hashes_[row] = HashBytes<KeyWords::Load>((*this)[row]);
 }

@@ -28,12 +28,12 @@ namespace tailrace {
 ///     union     varint(child + 1), value
 ///
 /// A key is its columns' values end to end, so no key is the start of another.
-class Keys {
+class EncodedKeys {
  public:
   /// `columns` hold `rows` values each. With no columns, every key is empty.
-  static arrow::Result<Keys> Encode(const arrow::ArrayVector& columns, int64_t rows);
+  static arrow::Result<EncodedKeys> Encode(const arrow::ArrayVector& columns, int64_t rows);
   /// Keys that were encoded before, from the binary array that `ToArray` gave.
-  static Keys FromArray(const arrow::BinaryArray& encoded);
+  static EncodedKeys FromArray(const arrow::BinaryArray& encoded);
 
   int64_t size() const { return std::ssize(hashes_); }
   /// 16 bytes may be read from the start of any key.
@@ -56,7 +56,7 @@ class Keys {
   std::vector<uint8_t> has_null_;
 };
 
-/// The hash that `Keys` gives for these bytes.
+/// The hash that `EncodedKeys` gives for these bytes.
 uint64_t HashKey(std::string_view key);
 
 /// Uses the hash's high half, which `KeyTable` leaves alone.
