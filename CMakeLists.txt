@@ -15,7 +15,6 @@ find_package(Parquet REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
-find_package(libpqxx REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(roaring REQUIRED)
@@ -26,6 +25,7 @@ find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(DUCKDB_LIBRARY duckdb REQUIRED)
 find_library(JEMALLOC_LIBRARY jemalloc REQUIRED)
+find_library(PQ_LIBRARY pq REQUIRED)
 find_library(RDKAFKA_LIBRARY rdkafka REQUIRED)
 find_library(UUID_LIBRARY uuid REQUIRED)
 
@@ -46,12 +46,12 @@ target_link_libraries(tailrace
   PUBLIC Arrow::arrow_shared ArrowCompute::arrow_compute_shared nlohmann_json::nlohmann_json
   PRIVATE Parquet::parquet_shared cpr::cpr fmt::fmt simdjson::simdjson
           spdlog::spdlog SQLiteCpp tomlplusplus::tomlplusplus ZLIB::ZLIB
-          ${DUCKDB_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
+          ${DUCKDB_LIBRARY} ${PQ_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
 # Only tests use it, and optimising its HTTP server takes a minute.
 set_source_files_properties(src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
 # Their headers lie beside the others, and their flags only matter on Windows.
 target_link_libraries(tailrace
-  PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:libpqxx::pqxx> $<LINK_ONLY:roaring::roaring>
+  PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:roaring::roaring>
           $<LINK_ONLY:absl::flat_hash_map> $<LINK_ONLY:absl::hash>)
 
 add_executable(tailrace_cli ${cli_sources})

@@ -29,7 +29,7 @@ dependencies:
   - cpp-httplib=0.43
   - libduckdb=1.5
   - sqlitecpp=3.3
-  - libpqxx=8.0
+  - libpq=18
   - libabseil=20260526.0
   - croaring=4.7
   - libuuid

@@ -1,10 +1,18 @@
 """A DuckLake as DuckDB's own `ducklake` extension sees it."""
 
+import contextlib
+import json
+import sqlite3
+import uuid
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import duckdb
+from pyarrow.fs import FileSelector
+
+from testbed.postgres import Postgres
+from testbed.s3 import S3
 
 
 def quote(text: object) -> str:
@@ -12,10 +20,10 @@ def quote(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def connect_duckdb() -> duckdb.DuckDBPyConnection:
+def connect_duckdb(*extensions: str) -> duckdb.DuckDBPyConnection:
     """Opens an in-memory DuckDB, in UTC, that can attach a lake and downloads nothing."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False})
-    for name in ("sqlite_scanner", "ducklake"):
+    for name in ("sqlite_scanner", "ducklake", *extensions):
         folder = files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
         connection.execute(f"LOAD {quote(folder / f'{name}.duckdb_extension')}")
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -23,24 +31,61 @@ def connect_duckdb() -> duckdb.DuckDBPyConnection:
 
 
 class Lake:
-    """A SQLite catalog and a data folder under `directory`. The first writer creates them."""
+    """A catalog and a place for files. The first writer creates the lake.
 
-    def __init__(self, directory: Path) -> None:
+    They are a SQLite file and a folder under `directory`, unless a `postgres` server, a
+    `duckdb_file` or an `s3` server takes their place.
+    """
+
+    def __init__(
+        self,
+        directory: Path,
+        postgres: Postgres | None = None,
+        s3: S3 | None = None,
+        duckdb_file: bool = False,
+    ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self.catalog_path = directory / "catalog.sqlite"
+        self.postgres, self.s3 = postgres, s3
+        self.kind = "postgres" if postgres else "duckdb" if duckdb_file else "sqlite"
+        self.catalog_path = directory / f"catalog.{self.kind}"
+        self.database = postgres.create_database() if postgres else ""
+        place = postgres.conninfo(self.database) if postgres else self.catalog_path
+        # A test may point `catalog` and `s3_settings` at proxies. DuckDB still goes direct.
+        self.catalog = self._direct_catalog = f"{self.kind}:{place}"
+        self.s3_settings = s3.settings() if s3 else {}
         self.data_path = directory / "data"
-        self.catalog = f"sqlite:{self.catalog_path}"
-        self.data = f"{self.data_path}/"
-        self.args = ["--catalog", self.catalog, "--data", self.data]
+        self.data = f"s3://{s3.bucket}/{uuid.uuid4().hex}/" if s3 else f"{self.data_path}/"
+
+    @property
+    def args(self) -> list[str]:
+        """The flags that name this lake."""
+        settings = [f"--s3={name}={value}" for name, value in self.s3_settings.items()]
+        return ["--catalog", self.catalog, "--data", self.data, *settings]
+
+    @property
+    def toml(self) -> str:
+        """The `[lake]` section of a pipeline file. More of its keys may follow."""
+        keys = {"catalog": self.catalog, "data": self.data}
+        keys |= {f"s3.{name}": value for name, value in self.s3_settings.items()}
+        return "[lake]\n" + "".join(f"{key} = {json.dumps(text)}\n" for key, text in keys.items())
+
+    def exists(self) -> bool:
+        if self.postgres:
+            return bool(self.sql("SELECT 1 FROM pg_class WHERE relname = 'ducklake_metadata'"))
+        return self.catalog_path.exists()
 
     def connect(self, *options: str) -> duckdb.DuckDBPyConnection:
         """Attaches the lake as `lake`, the default database, with more ATTACH `options`."""
         # An existing catalog must say for itself where its files are.
-        if not self.catalog_path.exists():
+        if not self.exists():
             options = (f"DATA_PATH {quote(self.data)}", *options)
         clause = f"({', '.join(options)})" if options else ""
-        connection = connect_duckdb()
-        connection.execute(f"ATTACH {quote('ducklake:' + self.catalog)} AS lake {clause}; USE lake")
+        needs = {"postgres_scanner": self.postgres, "httpfs": self.s3}
+        connection = connect_duckdb(*(name for name, server in needs.items() if server))
+        if self.s3:
+            connection.execute(self.s3.duckdb_secret())
+        target = quote("ducklake:" + self._direct_catalog.removeprefix("duckdb:"))
+        connection.execute(f"ATTACH {target} AS lake {clause}; USE lake")
         return connection
 
     def query(self, sql: str, parameters: object = None) -> list[tuple[Any, ...]]:
@@ -48,6 +93,23 @@ class Lake:
         with self.connect() as connection:
             return connection.execute(sql, parameters).fetchall()
 
+    def sql(self, statement: str) -> list[tuple[Any, ...]]:
+        """Runs one statement on the catalog database itself."""
+        if self.postgres:
+            if statement.startswith("SELECT"):
+                return self.postgres.query(statement, self.database)
+            self.postgres.execute(statement, self.database)
+            return []
+        if self.kind == "duckdb":
+            with duckdb.connect(self.catalog_path) as database:
+                return database.execute(statement).fetchall()
+        with contextlib.closing(sqlite3.connect(self.catalog_path, timeout=10)) as file, file:
+            return file.execute(statement).fetchall()
+
     def files(self) -> list[Path]:
-        """Returns every Parquet file in the data folder, committed or not."""
-        return sorted(self.data_path.rglob("*.parquet"))
+        """Returns every Parquet file, committed or not. One in a bucket starts with its name."""
+        if not self.s3:
+            return sorted(self.data_path.rglob("*.parquet"))
+        folder = FileSelector(self.data.removeprefix("s3://"), allow_not_found=True, recursive=True)
+        found = (Path(entry.path) for entry in self.s3.files.get_file_info(folder))
+        return sorted(path for path in found if path.suffix == ".parquet")

@@ -47,6 +47,10 @@ struct Keys<LakeOptions> {
   static void ForEach(auto&& visit) {
     visit("catalog", &LakeOptions::catalog);
     visit("data", &LakeOptions::data);
+    visit("s3", &LakeOptions::s3);
+    visit("compact", &LakeOptions::compact);
+    visit("keep_snapshots", &LakeOptions::keep_snapshots);
+    visit("keep_old_files", &LakeOptions::keep_old_files);
   }
 };
 
@@ -103,6 +107,7 @@ struct Keys<SinkSpec> {
     visit("table", &SinkSpec::table);
     visit("metadata", &SinkSpec::metadata);
     visit("nested", &SinkSpec::nested);
+    visit("partition_by", &SinkSpec::partition_by);
     visit("topic", &SinkSpec::topic);
     visit("format", &SinkSpec::format);
     visit("compression", &SinkSpec::compression);

@@ -13,8 +13,10 @@ from testbed import waiting
 from testbed.broker import Broker
 from testbed.kafka import Kafka
 from testbed.lake import Lake
+from testbed.postgres import Postgres
 from testbed.program import BUILD, Program
 from testbed.registry import Apicurio, StubRegistry
+from testbed.s3 import S3
 
 # Arrow's S3 client would otherwise ask the network which cloud it is in.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -50,9 +52,25 @@ def stub_registry():
         yield running
 
 
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    """The server that tests share, each with its own database. A test may `restart` it."""
+    with Postgres(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server.wait()
+
+
 @pytest.fixture
-def lake(tmp_path):
-    return Lake(tmp_path / "lake")
+def lake(request, tmp_path):
+    """On SQLite and a folder, unless an indirect parameter such as "postgres+s3" says otherwise."""
+    parts = getattr(request, "param", "sqlite").split("+")
+    servers = {name: request.getfixturevalue(name) for name in ("postgres", "s3") if name in parts}
+    return Lake(tmp_path / "lake", duckdb_file="duckdb" in parts, **servers)
 
 
 @pytest.fixture

@@ -1,11 +1,19 @@
 """What the tests of the lake share: a way to write to a table, and DuckDB as its judge."""
 
-import contextlib
 import json
-import sqlite3
+
+import pytest
 
 from testbed.kafka import unique_name
 from testbed.lake import quote
+
+
+def on(*kinds):
+    """Runs a test once for each kind of `lake`: "sqlite", "duckdb", "postgres", "postgres+s3"."""
+    return pytest.mark.parametrize("lake", kinds, indirect=True)
+
+
+on_both = on("sqlite", "postgres+s3")
 
 NESTED = {"list", "map", "struct"}
 
@@ -15,18 +23,23 @@ def name(text):
 
 
 class Feed:
-    """A new pipeline from a new topic to `table`. `source` are keys of its source."""
+    """A new pipeline from a new topic to `table`. `source` are keys of its source.
 
-    def __init__(self, kafka, lake, tailrace, folder, table="t", top="", **source):
+    `top`, `in_lake` and `sink` are more lines for those parts of its file.
+    """
+
+    def __init__(
+        self, kafka, lake, tailrace, folder, table="t", top="", in_lake="", sink="", **source
+    ):
         self.kafka, self.tailrace = kafka, tailrace
         self.topic = kafka.create_topic()
         self.path = folder / f"{self.topic}.toml"
         keys = {"topic": self.topic, "start": "earliest", **source}
         self.path.write_text(
             f'name = "{unique_name("p")}"\n{top}\n[kafka]\nbrokers = "{kafka.address}"\n'
-            f'[lake]\ncatalog = "{lake.catalog}"\ndata = "{lake.data}"\n[source.s]\n'
+            f"{lake.toml}{in_lake}\n[source.s]\n"
             + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-            + f'[sink.out]\nfrom = "s"\ntable = {json.dumps(table)}\n'
+            + f'[sink.out]\nfrom = "s"\ntable = {json.dumps(table)}\n{sink}\n'
         )
 
     def produce(self, *records):
@@ -40,8 +53,7 @@ class Feed:
 
 def catalog(lake, sql):
     """Runs SQL on the catalog database itself."""
-    with contextlib.closing(sqlite3.connect(lake.catalog_path, timeout=10)) as database, database:
-        return database.execute(sql).fetchall()
+    return lake.sql(sql)
 
 
 def snapshot(lake):

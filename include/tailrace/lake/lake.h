@@ -1,8 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <arrow/result.h>
 #include <arrow/type_fwd.h>
@@ -12,13 +16,26 @@
 namespace tailrace {
 
 struct LakeOptions {
-  /// `sqlite:PATH`.
+  /// `postgres:CONNECTION`, a `postgresql://` URL, `sqlite:PATH` or `duckdb:PATH`.
   std::string catalog;
-  /// The folder for data files. An existing lake knows its own: leave this empty, or give the same.
+  /// The folder for data files, on a disk or at `s3://`, `gs://` or `az://`. An existing lake knows
+  /// its own: leave this empty, or give the same.
   std::string data;
+  /// `endpoint`, `region`, `url_style`, `use_ssl`, `access_key_id`, `secret_access_key` and
+  /// `session_token`. What is missing comes from the usual AWS chain.
+  std::map<std::string, std::string> s3;
+
+  /// Whether upkeep merges small files and rewrites heavily deleted ones.
+  bool compact = true;
+  /// How far back time travel must reach. Unset, upkeep expires no snapshot.
+  std::optional<std::chrono::milliseconds> keep_snapshots;
+  /// How long a file that no snapshot needs stays for queries that are still running. Unset, the
+  /// lake's option `delete_older_than`, or else two days.
+  std::optional<std::chrono::milliseconds> keep_old_files;
 };
 
-/// A DuckLake 1.0 lake. Thread-safe. A locked catalog is a retryable failure, after a second or so.
+/// A DuckLake 1.0 lake. Thread-safe. A catalog or bucket that is locked or away is a retryable
+/// failure.
 class Lake {
  public:
   /// Opens the lake, creating it and its folders if need be. Refuses, having changed nothing, one
@@ -33,6 +50,15 @@ class Lake {
   static arrow::Status Check(const LakeOptions& options);
   /// A configuration fault, naming the column, unless a table can hold rows of `schema`.
   static arrow::Status CheckColumns(const arrow::Schema& schema);
+  /// A configuration fault unless `partition_by` is well formed and, if `schema` is not null, fits
+  /// a table of its columns.
+  static arrow::Status CheckPartitioning(const std::vector<std::string>& partition_by,
+                                         const arrow::Schema* schema = nullptr);
+
+  /// `catalog` as it may be shown, with `replacement` in place of its password. Also registers that
+  /// password as a secret.
+  static std::string WithoutPassword(const std::string& catalog,
+                                     const std::string& replacement = "***");
 
   virtual ~Lake() = default;
 

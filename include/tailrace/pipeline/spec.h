@@ -95,6 +95,7 @@ struct SinkSpec {
   std::string table;
   bool metadata = false;
   std::optional<Nested> nested;
+  std::vector<std::string> partition_by;
 
   std::string topic;
   std::optional<Format> format;
