@@ -17,6 +17,9 @@ from bench.job import Job
 from bench.lake_jobs import arrow_job, json_job, wire_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
+from bench.nexmark.compare import nexmark_table
+from bench.nexmark.events import DEFAULT_EVENTS
+from bench.nexmark.queries import NAMES
 from bench.protobuf import PROTOBUF
 from bench.report import latency_table, throughput_table
 from bench.takeover import takeover_table
@@ -52,11 +55,12 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "latency", "takeover"]
+    jobs = [*THROUGHPUT_JOBS, "nexmark", "latency", "takeover"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
     add("--sides", nargs="+", default=[""], metavar="WORD", help="only sides with such a name")
+    add("--queries", nargs="+", choices=NAMES, default=NAMES, help="of Nexmark; default: all")
     add("--records", type=positive, help="per job; default: as docs/benchmarks.md says")
     add("--rounds", type=positive, default=3, help="default: 3")
     add("--seconds", type=positive, default=20, help="of each latency round; default: 20")
@@ -104,6 +108,12 @@ def main() -> None:
                 results.append((job, run_rounds(job, args.sides, args.rounds)))
         if results:
             print(f"\n{throughput_table(results)}", flush=True)
+
+        if "nexmark" in args.jobs:
+            events = args.records or DEFAULT_EVENTS
+            with scratch() as directory:
+                text = nexmark_table(kafka, args.queries, args.sides, events, args.seed, directory)
+            print(f"\n{text}", flush=True)
 
         if "latency" in args.jobs:
             rounds = []

@@ -33,7 +33,13 @@ def running(command: Sequence[object], directory: Path) -> Iterator[subprocess.P
     with (
         log.open("w") as stderr,
         subprocess.Popen(
-            arguments, cwd=ROOT, stdout=subprocess.PIPE, stderr=stderr, text=True, process_group=0
+            arguments,
+            cwd=ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            process_group=0,
         ) as process,
     ):
         try:
@@ -75,7 +81,7 @@ def _cpu_s(pid: int) -> float:
     return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
 
 
-def _peak_mib(pid: int) -> float:
+def peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
@@ -104,5 +110,5 @@ def warmed_up(
         return Cost(
             (last_share - first_share) * records / (last_cpu_s - first_cpu_s),
             time.monotonic() - started,
-            _peak_mib(process.pid),
+            peak_mib(process.pid),
         )

@@ -58,6 +58,7 @@ def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
     # Batches must fill however slowly this process makes records.
     patient = {"linger.ms": 10_000, "queue.buffering.max.messages": 0}
     patient["queue.buffering.max.kbytes"] = 4 << 20
+    patient["sticky.partitioning.linger.ms"] = 0  # Spreads records without keys evenly.
     producer = Writer({**kafka.client_config, **BATCHING, **patient}).producer
     for number, (key, value) in enumerate(records):
         producer.produce(topic, value, key)

@@ -1,0 +1,1 @@
+"""Nexmark: auctions, bids and people as JSON in three topics, and queries over them."""
