@@ -75,6 +75,7 @@ struct Keys<SourceSpec> {
     visit("message", &SourceSpec::message);
     visit("framing", &SourceSpec::framing);
     visit("envelope", &SourceSpec::envelope);
+    visit("key_format", &SourceSpec::key_format);
   }
 };
 
@@ -112,6 +113,8 @@ struct Keys<SinkSpec> {
     visit("format", &SinkSpec::format);
     visit("compression", &SinkSpec::compression);
     visit("key", &SinkSpec::key);
+    visit("order_by", &SinkSpec::order_by);
+    visit("on_absent", &SinkSpec::on_absent);
     visit("key_format", &SinkSpec::key_format);
     visit("delivery", &SinkSpec::delivery);
     visit("schema", &SinkSpec::schema);

@@ -35,7 +35,8 @@ std::vector<std::string> WordsFor(Format) {
   return {"json", "arrow", "text", "bytes", "avro", "protobuf"};
 }
 std::vector<std::string> WordsFor(KeyFormat) { return {"text", "json", "avro", "protobuf"}; }
-std::vector<std::string> WordsFor(Envelope) { return {"none", "connect"}; }
+std::vector<std::string> WordsFor(Envelope) { return {"none", "connect", "debezium"}; }
+std::vector<std::string> WordsFor(OnAbsent) { return {"null", "keep"}; }
 std::vector<std::string> WordsFor(Framing) {
   return {"id", "guid", "id_header", "guid_header", "none"};
 }
@@ -51,13 +52,11 @@ std::vector<std::string> WordsFor(OnMismatch) { return {"reject", "rescue", "nul
 std::vector<std::string> WordsFor(OnUnknownField) { return {"ignore", "rescue", "reject"}; }
 std::vector<std::string> WordsFor(arrow::TimeUnit::type) { return {"s", "ms", "us", "ns"}; }
 
-arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
-                            bool is_envelope) {
+arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words) {
   const std::string word = Lower(text);
   if (const auto found = std::ranges::find(words, word); found != words.end()) {
     return static_cast<int>(found - words.begin());
   }
-  if (is_envelope) ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kEnvelope, word));
   return ConfigFault(fmt::format("{} is not a choice here.{} Use one of: {}", Quoted(text),
                                  DidYouMean(text, words), fmt::join(words, ", ")));
 }

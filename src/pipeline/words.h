@@ -27,18 +27,17 @@ std::vector<std::string> WordsFor(Nested);
 std::vector<std::string> WordsFor(Delivery);
 std::vector<std::string> WordsFor(OnBadRecord);
 std::vector<std::string> WordsFor(BadRecordPolicy);
+std::vector<std::string> WordsFor(OnAbsent);
 std::vector<std::string> WordsFor(OnMismatch);
 std::vector<std::string> WordsFor(OnUnknownField);
 std::vector<std::string> WordsFor(arrow::TimeUnit::type);
 
-arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words,
-                            bool is_envelope);
+arrow::Result<int> FindWord(std::string_view text, const std::vector<std::string>& words);
 
 template <typename Enum>
   requires std::is_enum_v<Enum>
 arrow::Status Parse(std::string_view text, Enum& value) {
-  constexpr bool kIsEnvelope = std::is_same_v<Enum, Envelope>;
-  ARROW_ASSIGN_OR_RAISE(const int index, FindWord(text, WordsFor(Enum{}), kIsEnvelope));
+  ARROW_ASSIGN_OR_RAISE(const int index, FindWord(text, WordsFor(Enum{})));
   value = static_cast<Enum>(index);
   return arrow::Status::OK();
 }

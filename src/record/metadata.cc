@@ -22,7 +22,8 @@ bool NeedsEscape(std::string_view field_name) {
   const std::string folded = Lower(field_name);
   std::string_view name = folded;
   while (name.starts_with(kEscape)) name.remove_prefix(kEscape.size());
-  return IsMetadataColumn(name) || name == kRescuedColumn || name.starts_with(kAbsentPrefix);
+  return IsMetadataColumn(name) || name == kRescuedColumn || name == kDeleteColumn ||
+         name == kSequenceColumn || name.starts_with(kAbsentPrefix);
 }
 
 std::vector<int> PayloadIndexes(const arrow::Schema& schema) {

@@ -23,6 +23,8 @@ inline constexpr int64_t kMaxDecodedBytes = 256 << 20;
 /// Whether `Decode` may ask for other columns, or must make do with those it is given.
 enum class Growth : uint8_t { kAsk, kSettled };
 
+struct Changes;
+
 struct Decoded {
   /// The payload columns, in record order. A tombstone gives neither a row nor a fault.
   std::shared_ptr<arrow::RecordBatch> rows;
@@ -34,6 +36,8 @@ struct Decoded {
   std::map<std::string, int64_t> nulled_values;
   /// Set, with nothing else, when the records need new or wider columns: call `Propose`.
   bool wants_columns = false;
+  /// From a change stream: what each record does. Only those that set a row give one.
+  std::shared_ptr<const Changes> changes;
 };
 
 /// Turns record values into columns. Immutable, so threads share one.
@@ -49,6 +53,9 @@ class Decoder {
 
   /// Whether records decide the columns. If not, `Decode` is always given `columns()`.
   virtual bool grows() const { return false; }
+
+  /// Whether the records are a database's changes, which `Decoded::changes` describes.
+  virtual bool reads_changes() const { return false; }
 
   /// Decodes into exactly `schema`. A bad record is a fault in the result, never a failure.
   virtual arrow::Result<Decoded> Decode(const Records& records,

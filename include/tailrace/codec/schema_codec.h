@@ -17,6 +17,12 @@ namespace tailrace {
 // Records that have a schema, in a registry or at hand. docs/registry.md has the rules. A failure
 // to make a codec is a configuration fault.
 
+enum class Envelope : uint8_t {
+  kNone,
+  kConnect,   ///< Kafka Connect's `{"schema": ..., "payload": ...}`.
+  kDebezium,  ///< A change event. As JSON, it may be inside Connect's envelope.
+};
+
 struct SchemaDecoderOptions {
   /// Avro or Protobuf. For JSON, see `MakeJsonSchemaDecoder`.
   SchemaFormat format = SchemaFormat::kAvro;
@@ -34,15 +40,12 @@ struct SchemaDecoderOptions {
   OnMismatch on_mismatch = OnMismatch::kReject;
   /// For fields that `columns` leaves out; with `pins`, only within pinned structs.
   OnUnknownField on_unknown_field = OnUnknownField::kIgnore;
+  /// Not Connect's, which is for JSON.
+  Envelope envelope = Envelope::kNone;
 };
 
 /// `Decode` fails as retryable while a writer's schema has not come from the registry.
 arrow::Result<std::shared_ptr<Decoder>> MakeSchemaDecoder(SchemaDecoderOptions options);
-
-enum class Envelope : uint8_t {
-  kNone,
-  kConnect,  ///< Kafka Connect's `{"schema": ..., "payload": ...}`.
-};
 
 struct JsonSchemaDecoderOptions {
   /// Inferred columns start from each record's schema.

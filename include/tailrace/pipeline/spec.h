@@ -59,6 +59,7 @@ struct SourceSpec {
   std::string message;
   std::optional<Framing> framing;
   std::optional<Envelope> envelope;
+  std::optional<KeyFormat> key_format;
 
   bool operator==(const SourceSpec&) const = default;
 };
@@ -95,6 +96,8 @@ struct SinkSpec {
   std::string table;
   bool metadata = false;
   std::optional<Nested> nested;
+  std::string order_by;
+  std::optional<OnAbsent> on_absent;
   std::vector<std::string> partition_by;
 
   std::string topic;

@@ -13,8 +13,12 @@
 #include "tailrace/codec/codec.h"
 #include "tailrace/ops/operator.h"
 #include "tailrace/record/rejects.h"
+#include "tailrace/record/sink.h"
 
 namespace tailrace {
+
+class KeyReader;
+struct ColumnUse;
 
 /// Where reading begins.
 struct Start {
@@ -48,6 +52,8 @@ struct Source {
   /// For a decoder that grows: the columns to start from, found by sampling. Operators need theirs
   /// before the first batch.
   std::shared_ptr<arrow::Schema> sampled_columns;
+  /// Reads records' keys for keyed tables. Null reads text for one column, and JSON for several.
+  std::shared_ptr<const KeyReader> key_reader;
 };
 
 struct TableSink {
@@ -57,6 +63,19 @@ struct TableSink {
   bool metadata = false;
   /// Stores structs, lists and maps as JSON text.
   bool nested_as_json = false;
+  /// Makes it an upsert, where a tombstone deletes the row that its key names. A change stream is
+  /// always one, by default on the fields of its records' keys.
+  std::vector<std::string> key;
+  /// As in `Keying`.
+  std::string order_by;
+  OnAbsent on_absent = OnAbsent::kNull;
+  /// The rows are an operator's changing results, and `key` is their group: null is a key like any
+  /// other, no columns are one group, and only `kDeleteColumn` deletes.
+  bool key_is_group = false;
+  /// What the operators between the source and this sink do with its columns. Null if unknown.
+  std::shared_ptr<const ColumnUse> column_use;
+  /// As in `Sink::PartitionBy`.
+  std::vector<std::string> partition_by;
 };
 
 struct TopicSink {
