@@ -165,33 +165,38 @@ class RealCluster : public Cluster {
         .status();
   }
 
-  arrow::Result<int> CountMembers(const std::string& group) override {
+  arrow::Result<std::vector<std::string>> MembersOf(const std::string& group) override {
     const std::string action = "describe group " + Quoted(group);
-    return WithGroup(group, [&](const Client& client) -> arrow::Result<int> {
+    return WithGroup(group, [&](const Client& client) -> arrow::Result<std::vector<std::string>> {
       ARROW_ASSIGN_OR_RAISE(const Event event, Call(client, action, [&](auto* how, auto* to) {
                               const char* name = group.c_str();
                               rd_kafka_DescribeConsumerGroups(client.handle(), &name, 1, how, to);
                             }));
-      int members = 0;
+      std::vector<std::string> members;
       for (const auto* found :
            ArrayOf(rd_kafka_DescribeConsumerGroups_result_groups, event.get())) {
         const rd_kafka_error_t* error = rd_kafka_ConsumerGroupDescription_error(found);
         if (rd_kafka_error_code(error) == RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND) continue;
         ARROW_RETURN_NOT_OK(client.Check(action, error));
-        members += static_cast<int>(rd_kafka_ConsumerGroupDescription_member_count(found));
+        for (size_t index = 0; index < rd_kafka_ConsumerGroupDescription_member_count(found);
+             ++index) {
+          members.emplace_back(rd_kafka_MemberDescription_client_id(
+              rd_kafka_ConsumerGroupDescription_member(found, index)));
+        }
       }
       return members;
     });
   }
 
   arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
-                            const std::map<std::string, std::string>& settings) override {
+                            const std::map<std::string, std::string>& settings,
+                            int32_t replicas) override {
     // Asking first lets a user who may not create topics make them beforehand.
     ARROW_ASSIGN_OR_RAISE(const auto existing, DescribeTopics({topic}));
     if (!existing.empty()) return arrow::Status::OK();
     const std::string action = "create topic " + Quoted(topic);
     const Owned<rd_kafka_NewTopic_t, rd_kafka_NewTopic_destroy> request(
-        rd_kafka_NewTopic_new(topic.c_str(), partitions, /*replication_factor=*/-1, nullptr, 0));
+        rd_kafka_NewTopic_new(topic.c_str(), partitions, replicas, nullptr, 0));
     TAILRACE_CHECK(request != nullptr);
     for (const auto& [name, value] : settings) {
       rd_kafka_NewTopic_set_config(request.get(), name.c_str(), value.c_str());
@@ -339,6 +344,11 @@ class RealCluster : public Cluster {
 
 }  // namespace
 }  // namespace kafka
+
+arrow::Result<int> Cluster::CountMembers(const std::string& group) {
+  ARROW_ASSIGN_OR_RAISE(const auto members, MembersOf(group));
+  return static_cast<int>(members.size());
+}
 
 arrow::Result<std::unique_ptr<Cluster>> MakeCluster(const ClientOptions& options) {
   ARROW_ASSIGN_OR_RAISE(auto client, kafka::Client::Make(RD_KAFKA_PRODUCER, options,

@@ -75,6 +75,7 @@ struct Keys<SourceSpec> {
     visit("message", &SourceSpec::message);
     visit("framing", &SourceSpec::framing);
     visit("envelope", &SourceSpec::envelope);
+    visit("connect", &SourceSpec::connect);
     visit("key_format", &SourceSpec::key_format);
   }
 };

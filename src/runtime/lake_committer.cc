@@ -27,6 +27,7 @@ struct Stage {
   std::shared_ptr<lake::Catalog> catalog;
   lake::StageStore store;
   std::string rejects_table;
+  decltype(LakeCommitterOptions::send_rejects) send_rejects;
 
   /// People may drop the rejects once they have dealt with them, so that table is not tracked.
   bool Tracks(const std::string& table) const { return Lower(table) != Lower(rejects_table); }
@@ -118,6 +119,7 @@ class LakeCommitter final : public Committer {
 
   arrow::Status Reject(const Rejects& rejects) override {
     if (rejects.faults.empty()) return arrow::Status::OK();
+    if (stage_.send_rejects) return stage_.send_rejects(rejects);
     ARROW_ASSIGN_OR_RAISE(const auto rows, lake::RejectRows(stage_.store.pipeline(), rejects));
     ARROW_ASSIGN_OR_RAISE(Sink * table, Table(stage_.rejects_table));
     ARROW_ASSIGN_OR_RAISE(const Faults faults, table->Write(rows));
@@ -204,7 +206,8 @@ arrow::Result<std::unique_ptr<Committer>> MakeLakeCommitter(std::shared_ptr<Lake
       At("rejects table " + Quoted(options.rejects_table), lake::CheckName(options.rejects_table)));
   Stage stage{std::move(catalog),
               {std::move(options.pipeline), std::move(options.stage)},
-              std::move(options.rejects_table)};
+              std::move(options.rejects_table),
+              std::move(options.send_rejects)};
   return std::make_unique<LakeCommitter>(std::move(stage), options.pool);
 }
 

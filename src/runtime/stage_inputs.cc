@@ -85,6 +85,7 @@ arrow::Status StageInputs::ReportMissingTopics() {
 }
 
 arrow::Status StageInputs::CheckGroup(bool is_new) {
+  if (options_.check_group) ARROW_RETURN_NOT_OK(options_.check_group());
   if (!is_new && (options_.lake_id.empty() || committer_.commits_group_offsets())) {
     return arrow::Status::OK();
   }

@@ -31,6 +31,7 @@ std::optional<int> TakePlaceholder(std::string_view& text) {
 
 struct TopicMatcher::Pattern {
   std::regex regex;
+  decltype(Source::route) route;
 };
 
 arrow::Result<TopicMatcher> TopicMatcher::Make(const Source& source) {
@@ -43,7 +44,7 @@ arrow::Result<TopicMatcher> TopicMatcher::Make(const Source& source) {
                                    kMaxPatternBytes));
   }
   try {
-    matcher.pattern_ = std::make_shared<Pattern>(std::regex(source.topic_pattern));
+    matcher.pattern_ = std::make_shared<Pattern>(std::regex(source.topic_pattern), source.route);
   } catch (const std::regex_error& error) {
     return ConfigFault(fmt::format(
         "topic_pattern {} is not a regular expression: {}. Any run of characters is written .*",
@@ -53,8 +54,8 @@ arrow::Result<TopicMatcher> TopicMatcher::Make(const Source& source) {
 }
 
 bool TopicMatcher::Matches(const std::string& topic) const {
-  if (pattern_) return std::regex_match(topic, pattern_->regex);
-  return std::ranges::contains(topics_, topic);
+  if (!pattern_) return std::ranges::contains(topics_, topic);
+  return std::regex_match(topic, pattern_->regex) && (!pattern_->route || pattern_->route(topic));
 }
 
 int TopicMatcher::captures() const {
@@ -70,7 +71,7 @@ std::string TopicMatcher::Expand(std::string_view table, const std::string& topi
       name += table[0];
       table.remove_prefix(1);
     } else if (*capture == 0) {
-      name += topic;
+      name += pattern_ && pattern_->route ? pattern_->route(topic).value_or(topic) : topic;
     } else if (pattern_ && std::regex_match(topic, match, pattern_->regex)) {
       name += match.str(*capture);
     }

@@ -66,11 +66,14 @@ class Cluster {
                                                 const std::vector<TopicPartition>& partitions) = 0;
   /// The group must have no members.
   virtual arrow::Status WriteGroup(const std::string& group, const GroupOffsets& offsets) = 0;
-  virtual arrow::Result<int> CountMembers(const std::string& group) = 0;
+  /// The client id of each member.
+  virtual arrow::Result<std::vector<std::string>> MembersOf(const std::string& group) = 0;
+  arrow::Result<int> CountMembers(const std::string& group);
 
-  /// Does nothing if the topic exists. -1 `partitions` takes the broker's default.
+  /// Does nothing if the topic exists. A count of -1 takes the broker's default.
   virtual arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
-                                    const std::map<std::string, std::string>& settings) = 0;
+                                    const std::map<std::string, std::string>& settings,
+                                    int32_t replicas = -1) = 0;
   /// Kafka's defaults if we may not ask.
   virtual arrow::Result<TopicRules> RulesOf(const std::string& topic) = 0;
 };

@@ -34,6 +34,10 @@ enum class OnBadRecord : uint8_t { kDeadLetter, kSkip, kFail, kRescue };
 /// In a pipeline's name, the first eight digits of its lake's id.
 inline constexpr std::string_view kLakePlaceholder = "{lake}";
 
+/// What a Kafka Connect config says that no key of a pipeline file can.
+struct Connector;
+struct ConnectorRoute;
+
 struct KafkaSpec : ClientOptions {
   /// A schema registry's URL, and its `RegistryOptions::properties`.
   std::string registry;
@@ -60,6 +64,9 @@ struct SourceSpec {
   std::optional<Framing> framing;
   std::optional<Envelope> envelope;
   std::optional<KeyFormat> key_format;
+  /// Instead of a format: converters and transforms, under Kafka Connect's names.
+  std::map<std::string, std::string> connect;
+  std::shared_ptr<const ConnectorRoute> route;
 
   bool operator==(const SourceSpec&) const = default;
 };
@@ -128,6 +135,7 @@ struct PipelineSpec {
   std::vector<LookupSpec> lookups;
   std::vector<ViewSpec> views;
   std::vector<SinkSpec> sinks;
+  std::shared_ptr<const Connector> connector;
 };
 
 /// Adds the faults that show without asking any service or looking into SQL.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,9 @@ struct LakeCommitterOptions {
   std::string rejects_table = "tailrace_rejects";
   /// Encodes Parquet; must outlive the committer. Null encodes on the caller's thread.
   ThreadPool* pool = nullptr;
+  /// If set, takes the rejects instead of `rejects_table`, and must make them durable before it
+  /// returns. It may be given the same ones again.
+  std::function<arrow::Status(const Rejects&)> send_rejects;
 };
 
 /// Commits rows, rejects and positions in one catalog transaction. Writes nothing until it is used.

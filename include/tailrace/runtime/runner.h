@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -32,6 +33,9 @@ struct RunnerOptions {
   std::vector<TopicPartition> partitions;
   /// The id of the pipeline's lake, if it has one. A group that serves another lake is refused.
   std::string lake_id;
+  /// If set, called at the start, before each assignment and now and then. Its failure is the
+  /// run's.
+  std::function<arrow::Status()> check_group;
   /// Topics that a `topic_pattern` must not match, beside the topology's own sinks.
   std::vector<std::string> own_topics;
   /// Decodes and runs operators; must outlive the runner. With a pool, commits also run in the

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,6 +53,9 @@ struct Source {
   /// For a decoder that grows: the columns to start from, found by sampling. Operators need theirs
   /// before the first batch.
   std::shared_ptr<arrow::Schema> sampled_columns;
+  /// For each topic that `topic_pattern` matches: what `{topic}` stands for in a table's name, or
+  /// nothing to leave the topic to other sources.
+  std::function<std::optional<std::string>(const std::string& topic)> route;
   /// Reads records' keys for keyed tables. Null reads text for one column, and JSON for several.
   std::shared_ptr<const KeyReader> key_reader;
 };
