@@ -221,6 +221,20 @@ class RealCluster : public Cluster {
     return arrow::Status::OK();
   }
 
+  arrow::Status DeleteRecords(const Offsets& before) override {
+    const Owned<rd_kafka_DeleteRecords_t, rd_kafka_DeleteRecords_destroy> request(
+        rd_kafka_DeleteRecords_new(ToList(before).get()));
+    const std::string action = "trim an internal topic";
+    ARROW_ASSIGN_OR_RAISE(const auto event, Call(*client_, action, [&](auto* how, auto* to) {
+                            auto* requests = request.get();
+                            rd_kafka_DeleteRecords(handle(), &requests, 1, how, to);
+                          }));
+    for (const auto& element : Elements(rd_kafka_DeleteRecords_result_offsets(event.get()))) {
+      if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed(action, element.err);
+    }
+    return arrow::Status::OK();
+  }
+
   arrow::Result<TopicRules> RulesOf(const std::string& topic) override {
     Properties settings;
     const std::string action = "read the settings of topic " + Quoted(topic);

@@ -104,7 +104,8 @@ class RealConsumer : public Consumer {
 
     // An earlier Unassign that finishes late cuts the forwarding, so repeat it until it has worked.
     for (auto& [partition, reader] : readers_) {
-      if (!reader.heard) rd_kafka_queue_forward(reader.queue.get(), records_.get());
+      if (!reader.heard && !reader.deferred)
+        rd_kafka_queue_forward(reader.queue.get(), records_.get());
     }
     int64_t now_ms = SystemClock().SteadyMs();
     int64_t deadline_ms = now_ms + timeout_ms;
@@ -175,6 +176,12 @@ class RealConsumer : public Consumer {
                                               : client_->Failed("pause a partition", code);
   }
 
+  void Defer(const TopicPartition& partition, bool deferred) override {
+    Reader& reader = readers_.at(partition);
+    if (std::exchange(reader.deferred, deferred) == deferred) return;
+    rd_kafka_queue_forward(reader.queue.get(), deferred ? nullptr : records_.get());
+  }
+
   arrow::Status Commit(const GroupOffsets& offsets, int64_t timeout_ms) override {
     if (offsets.empty()) return arrow::Status::OK();
     const Queue replies(rd_kafka_queue_new(handle()));
@@ -217,6 +224,7 @@ class RealConsumer : public Consumer {
     bool at_end = false;
     bool heard = false;
     bool paused = false;
+    bool deferred = false;
   };
 
   rd_kafka_t* handle() const { return client_->handle(); }

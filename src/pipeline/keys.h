@@ -23,6 +23,7 @@ struct Keys<PipelineSpec> {
     visit("max_bad_in_a_row", &PipelineSpec::max_bad_in_a_row);
     visit("kafka", &PipelineSpec::kafka);
     visit("lake", &PipelineSpec::lake);
+    visit("state", &PipelineSpec::state);
     visit("source", &PipelineSpec::sources);
     visit("lookup", &PipelineSpec::lookups);
     visit("view", &PipelineSpec::views);
@@ -55,6 +56,17 @@ struct Keys<LakeOptions> {
 };
 
 template <>
+struct Keys<StateSpec> {
+  static constexpr Scope kScope = Scope::kStateKey;
+  static void ForEach(auto&& visit) {
+    visit("store", &StateSpec::store);
+    visit("s3", &StateSpec::s3);
+    visit("barrier_group", &StateSpec::barrier_group);
+    visit("keep_cuts", &StateSpec::keep_cuts);
+  }
+};
+
+template <>
 struct Keys<SourceSpec> {
   static constexpr Scope kScope = Scope::kSourceKey;
   static void ForEach(auto&& visit) {
@@ -70,6 +82,11 @@ struct Keys<SourceSpec> {
     visit("on_bad_record", &SourceSpec::on_bad_record);
     visit("on_mismatch", &SourceSpec::on_mismatch);
     visit("on_unknown_field", &SourceSpec::on_unknown_field);
+    visit("time", &SourceSpec::time);
+    visit("max_delay", &SourceSpec::max_delay);
+    visit("max_ahead", &SourceSpec::max_ahead);
+    visit("idle_after", &SourceSpec::idle_after);
+    visit("partitioned_by", &SourceSpec::partitioned_by);
     visit("time_unit", &SourceSpec::time_unit);
     visit("schema", &SourceSpec::schema);
     visit("message", &SourceSpec::message);

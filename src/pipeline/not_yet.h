@@ -16,6 +16,7 @@ enum class Scope : uint8_t {
   kTopKey,
   kKafkaKey,
   kLakeKey,
+  kStateKey,
   kSourceKey,
   kViewKey,
   kSinkKey,

@@ -46,8 +46,20 @@ const arrow::FieldVector& MetadataFields() {
   return fields;
 }
 
+const arrow::FieldVector& HiddenFields() {
+  static const arrow::FieldVector fields = {
+      arrow::field(std::string(kEventTimeColumn), arrow::int64()),
+      arrow::field(std::string(kWatermarkColumn), arrow::int64()),
+      arrow::field(std::string(kChangeColumn), arrow::int64())};
+  return fields;
+}
+
+bool IsHiddenColumn(std::string_view name) {
+  return std::ranges::contains(HiddenFields(), name, &arrow::Field::name);
+}
+
 bool IsMetadataColumn(std::string_view name) {
-  return std::ranges::contains(MetadataFields(), name, &arrow::Field::name);
+  return std::ranges::contains(MetadataFields(), name, &arrow::Field::name) || IsHiddenColumn(name);
 }
 
 std::string PayloadColumn(std::string_view field_name) {

@@ -22,6 +22,10 @@ std::string_view ReasonName(Reason reason) {
       return "too_deep";
     case Reason::kTooManyColumns:
       return "too_many_columns";
+    case Reason::kBadTime:
+      return "bad_time";
+    case Reason::kLate:
+      return "late";
     case Reason::kOperatorFailed:
       return "operator_failed";
     case Reason::kUnencodable:

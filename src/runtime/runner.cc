@@ -50,15 +50,6 @@ class StageRunner final : public Runner {
     ARROW_ASSIGN_OR_RAISE(
         execution_, Execution::Make(topology, committer_, waiter_,
                                     {options_.on_bad_record, options_.max_bad_in_a_row, true}));
-    ARROW_ASSIGN_OR_RAISE(
-        const auto* processors,
-        execution_->ProcessorsOf(manual() ? options_.partitions.front().partition : 0));
-    for (size_t node = 0; node < processors->size(); ++node) {
-      if (!(*processors)[node] || !(*processors)[node]->keeps_state()) continue;
-      return ConfigFault(Describe(topology.entries()[node]) +
-                         ": its processor keeps state, which no commit can store yet, so a restart "
-                         "would lose it. Only the test driver runs such a processor");
-    }
     inputs_.emplace(*execution_, cluster_, committer_, options_, consumer_.group());
     jobs_.emplace(*execution_, options_.pool);
     if (options_.pool) publisher_.emplace(1);

@@ -24,6 +24,9 @@ std::string Describe(const Topology::Entry& entry);
 /// For each entry, whether it is `index` or feeds it, directly or not.
 std::vector<bool> AncestorsOf(const Topology& topology, int index);
 
+/// The index of the column that a user means by `name`, or -1.
+int FindColumn(const arrow::Schema& schema, const std::string& name);
+
 /// The topics that the topology's sinks write.
 std::vector<std::string> SinkTopics(const Topology& topology);
 

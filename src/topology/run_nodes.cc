@@ -19,10 +19,6 @@ using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
 /// Runs a processor, halving a batch that fails until the bad rows stand alone.
 arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
                      BadRows& bad) {
-  std::string state;
-  if (processor.keeps_state()) {
-    ARROW_ASSIGN_OR_RAISE(state, processor.Snapshot());
-  }
   arrow::RecordBatchVector results;
   arrow::Status status = Catching([&] { return processor.Process(batch, results); });
   if (status.ok()) {
@@ -35,7 +31,6 @@ arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordB
     }
     return status;
   }
-  if (processor.keeps_state()) ARROW_RETURN_NOT_OK(processor.Restore(state));
   const int64_t rows = batch->num_rows();
   if (!IsRowsFault(status) || rows == 0) return status;
   if (rows == 1) {

@@ -166,12 +166,10 @@ arrow::Status TestDriver::Pipe(const TopicPartition& origin,
 }
 
 arrow::Status TestDriver::Pipe(const Records& records) {
-  const int32_t partition = records.origin().partition;
-  ARROW_ASSIGN_OR_RAISE(const auto before, Snapshot(partition));
   Position position = state_->positions[records.origin()];
   arrow::Status status = state_->Run(records, position) & std::exchange(state_->next_failure, {});
   state_->outputs.Settle(status.ok());
-  if (!status.ok()) return status & Restore(partition, before);
+  if (!status.ok()) return status;
   if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
   state_->positions[records.origin()] = position;
   return status;
@@ -213,30 +211,6 @@ std::vector<std::string> TestDriver::table_names() const {
 
 std::vector<TestReject> TestDriver::DrainRejects() {
   return std::exchange(state_->outputs.rejects, {});
-}
-
-arrow::Result<std::map<std::string, std::string>> TestDriver::Snapshot(int32_t partition) {
-  ARROW_ASSIGN_OR_RAISE(const auto* processors, state_->execution->ProcessorsOf(partition));
-  std::map<std::string, std::string> snapshot;
-  for (size_t node = 0; node < processors->size(); ++node) {
-    const auto& processor = (*processors)[node];
-    if (!processor || !processor->keeps_state()) continue;
-    ARROW_ASSIGN_OR_RAISE(snapshot[state_->execution->topology().entries()[node].name],
-                          Catching([&] { return processor->Snapshot(); }));
-  }
-  return snapshot;
-}
-
-arrow::Status TestDriver::Restore(int32_t partition,
-                                  const std::map<std::string, std::string>& snapshot) {
-  ARROW_ASSIGN_OR_RAISE(const auto* processors, state_->execution->ProcessorsOf(partition));
-  for (size_t node = 0; node < processors->size(); ++node) {
-    const auto& processor = (*processors)[node];
-    const auto state = snapshot.find(state_->execution->topology().entries()[node].name);
-    if (!processor || state == snapshot.end()) continue;
-    ARROW_RETURN_NOT_OK(Catching([&] { return processor->Restore(state->second); }));
-  }
-  return arrow::Status::OK();
 }
 
 void TestDriver::Release(int32_t partition) { state_->execution->Release(partition); }

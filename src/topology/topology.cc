@@ -14,6 +14,7 @@
 #include "tailrace/kafka/client_options.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
+#include "topology/stream_facts.h"
 #include "topology/topic_matcher.h"
 #include "topology/topic_writer.h"
 
@@ -48,7 +49,14 @@ arrow::Result<SchemaPtr> OutputOf(const Entry& entry, const std::vector<SchemaPt
     if (!source->decoder) return nullptr;
     const SchemaPtr columns =
         source->decoder->grows() ? source->sampled_columns : source->decoder->columns();
-    return columns ? WithMetadata(*columns) : nullptr;
+    if (!columns) return nullptr;
+    arrow::FieldVector fields = WithMetadata(*columns)->fields();
+    if (source->time) fields.insert(fields.end(), {HiddenFields()[0], HiddenFields()[1]});
+    return arrow::schema(std::move(fields), columns->metadata());
+  }
+  if (const auto* stateful = RoleOf<Stateful>(entry)) {
+    ARROW_RETURN_NOT_OK(stateful->fault);
+    return stateful->plan->output;
   }
   SchemaPtr input = schemas[entry.parents[0]];
   for (const int parent : entry.parents) {
@@ -187,6 +195,9 @@ arrow::Result<SchemaPtr> MergedSchema(const arrow::Schema& first, const arrow::S
 
 Topology::Topology() : id_(NextTopologyId()) {}
 
+Topology::Topology(std::vector<Entry> entries)
+    : id_(NextTopologyId()), entries_(std::move(entries)) {}
+
 Node Topology::Add(Entry entry, const std::vector<Node>& parents) {
   for (const Node parent : parents) {
     const bool ours = parent.topology_id == id_ && parent.index < std::ssize(entries_);
@@ -202,6 +213,14 @@ Node Topology::AddSource(std::string name, Source source) {
 
 Node Topology::AddOperator(std::string name, std::shared_ptr<Operator> op, Node parent) {
   return Add({std::move(name), std::move(op)}, {parent});
+}
+
+Node Topology::AddStateful(std::string name, const StatefulOperator& op,
+                           const std::vector<Node>& parents) {
+  auto plan = PlanStateful(*this, op, parents);
+  Stateful role{.fault = plan.status()};
+  if (plan.ok()) role.plan = std::make_shared<StatefulPlan>(*std::move(plan));
+  return Add({std::move(name), std::move(role)}, parents);
 }
 
 Node Topology::AddMerge(std::string name, const std::vector<Node>& parents) {

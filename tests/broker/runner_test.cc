@@ -38,22 +38,18 @@ void Until(const std::function<bool()>& step) {
 }
 
 /// Calls `check` on each batch, then forwards it.
-std::shared_ptr<Operator> Watch(const std::function<arrow::Status(const Batch&)>& check,
-                                bool keeps_state = false) {
+std::shared_ptr<Operator> Watch(const std::function<arrow::Status(const Batch&)>& check) {
   struct Watcher : Processor {
     std::function<arrow::Status(const Batch&)> check;
-    bool stateful = false;
 
     arrow::Status Process(const Batch& batch, arrow::RecordBatchVector& forward) override {
       forward.push_back(batch);
       return check(batch);
     }
-    bool keeps_state() const override { return stateful; }
   };
   return MakeOperator([=](int32_t) {
     auto watcher = std::make_unique<Watcher>();
     watcher->check = check;
-    watcher->stateful = keeps_state;
     return watcher;
   });
 }
@@ -304,12 +300,7 @@ TEST_F(RunnerTest, PoliciesActOnTheBadRecordAlone) {
               ElementsAre("oops", R"({"n":2})"));
 }
 
-TEST_F(RunnerTest, RefusesStateAndTablesBeforeReading) {
-  const Stage stage = Connect();
-  const auto stateful = Watch([](const Batch&) { return arrow::Status::OK(); }, true);
-  EXPECT_THAT(Runner::Make(Copy(stateful), *cluster_, *stage.consumer, *stage.committer).status(),
-              IsConfigFault("keeps state"));
-
+TEST_F(RunnerTest, RefusesTablesBeforeReading) {
   Topology topology;
   topology.AddSink("t", TableSink{"t"},
                    topology.AddSource("in", {{in_}, "", Ok(MakeJsonDecoder({.infer = true}))}));

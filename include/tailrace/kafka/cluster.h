@@ -74,6 +74,8 @@ class Cluster {
   virtual arrow::Status CreateTopic(const std::string& topic, int32_t partitions,
                                     const std::map<std::string, std::string>& settings,
                                     int32_t replicas = -1) = 0;
+  /// Deletes each partition's records before its offset.
+  virtual arrow::Status DeleteRecords(const Offsets& before) = 0;
   /// Kafka's defaults if we may not ask.
   virtual arrow::Result<TopicRules> RulesOf(const std::string& topic) = 0;
 };

@@ -72,6 +72,10 @@ class Consumer {
   /// Stops fetching from an assigned partition, until `Seek` names it.
   virtual arrow::Status Pause(const TopicPartition& partition) = 0;
 
+  /// Puts an assigned partition's records off, or takes them again. Unlike `Pause`, it drops
+  /// nothing that was fetched, and a few more records may still come.
+  virtual void Defer(const TopicPartition& partition, bool deferred) = 0;
+
   /// Stores the group's offsets, waiting up to `timeout_ms` for the answer. 0 does not wait.
   virtual arrow::Status Commit(const GroupOffsets& offsets, int64_t timeout_ms) = 0;
 

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include <arrow/result.h>
 #include <arrow/type_fwd.h>
@@ -16,6 +15,9 @@ namespace tailrace {
 /// Batches are immutable and shared. They hold the payload, then the metadata columns. Keep those
 /// in what you forward: they give an output its key, timestamp and headers, and `__offset` traces
 /// a row that fails later to its record.
+///
+/// What it remembers is lost in a restart, and it may see a batch twice. One whose results depend
+/// on earlier batches must be a `StatefulProcessor`.
 class Processor {
  public:
   virtual ~Processor() = default;
@@ -27,11 +29,6 @@ class Processor {
   /// configuration fault is not blamed on a row: nothing is sent or committed.
   virtual arrow::Status Process(const std::shared_ptr<arrow::RecordBatch>& batch,
                                 arrow::RecordBatchVector& forward) = 0;
-
-  /// Whether results depend on earlier batches. If so, override `Snapshot` and `Restore` too.
-  virtual bool keeps_state() const { return false; }
-  virtual arrow::Result<std::string> Snapshot() const { return std::string(); }
-  virtual arrow::Status Restore(std::string_view /*snapshot*/) { return arrow::Status::OK(); }
 
   /// Called once, when the partition is given up.
   virtual void Release() {}
@@ -49,6 +46,13 @@ class Operator {
   virtual arrow::Result<std::shared_ptr<arrow::Schema>> OutputSchema(
       const std::shared_ptr<arrow::Schema>& /*input*/) const {
     return nullptr;
+  }
+
+  /// The column of `input` whose value, in the row that each output row came from, `column` has
+  /// unchanged; or "". It is how keys, partitioning and the time column are followed downstream.
+  virtual std::string CopiedFrom(const std::shared_ptr<arrow::Schema>& /*input*/,
+                                 const std::string& /*column*/) const {
+    return "";
   }
 
   /// Whether one processor may be given several batches at once, from several threads. That lets a

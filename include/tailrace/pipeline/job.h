@@ -18,6 +18,10 @@ struct JobOptions {
   int threads = 0;
   /// Ends once every stage has committed all that its topics held at the start.
   bool until_end = false;
+  /// The same, and then closes every window.
+  bool drain = false;
+  /// For the whole process. 0 takes the cgroup's limit, or the machine's memory.
+  int64_t memory_limit_bytes = 0;
 };
 
 struct JobMetrics {

@@ -19,6 +19,9 @@ namespace tailrace {
 /// Returns some of a source's records, or none if its topics are empty.
 using Sampler = std::function<arrow::Result<std::vector<Records>>(const SourceSpec&)>;
 
+/// Returns what `Source::partitions` should be.
+using PartitionCounter = std::function<arrow::Result<int32_t>(const SourceSpec&)>;
+
 struct Plan {
   /// Sources, views and sinks have their own names in it.
   Topology topology;
@@ -47,6 +50,8 @@ struct StageSpec {
   std::string rejects_to;
   std::vector<SourceSpec> sources;
   std::vector<SinkSpec> sinks;
+  /// Its part of the plan, if it was made from one.
+  Topology topology;
 };
 
 /// The stage for the table sinks, then the one for the topic sinks; either may be missing.

@@ -67,6 +67,11 @@ struct SourceSpec {
   /// Instead of a format: converters and transforms, under Kafka Connect's names.
   std::map<std::string, std::string> connect;
   std::shared_ptr<const ConnectorRoute> route;
+  std::string time;
+  std::optional<std::chrono::milliseconds> max_delay;
+  std::optional<std::chrono::milliseconds> max_ahead;
+  std::optional<std::chrono::milliseconds> idle_after;
+  std::vector<std::string> partitioned_by;
 
   bool operator==(const SourceSpec&) const = default;
 };
@@ -123,6 +128,15 @@ struct SinkSpec {
   bool operator==(const SinkSpec&) const = default;
 };
 
+struct StateSpec {
+  /// "kafka", which is the default; or a directory or bucket.
+  std::string store;
+  /// Default: the lake's.
+  std::map<std::string, std::string> s3;
+  std::string barrier_group;
+  std::optional<int64_t> keep_cuts;
+};
+
 struct PipelineSpec {
   std::string name;
   BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
@@ -131,6 +145,7 @@ struct PipelineSpec {
   std::optional<int64_t> max_bad_in_a_row;
   KafkaSpec kafka;
   std::optional<LakeOptions> lake;
+  std::optional<StateSpec> state;
   std::vector<SourceSpec> sources;
   std::vector<LookupSpec> lookups;
   std::vector<ViewSpec> views;

@@ -21,12 +21,23 @@ inline constexpr std::string_view kPartitionColumn = "__partition";  ///< int32
 inline constexpr std::string_view kOffsetColumn = "__offset";        ///< int64
 inline constexpr std::string_view kHeadersColumn = "__headers";      ///< binary: `EncodeHeaders`
 
+/// Hidden int64 columns, which follow those where something downstream needs them. They count as
+/// metadata, so operators pass them on, but no sink stores them.
+inline constexpr std::string_view kEventTimeColumn = "__event_time";  ///< Epoch µs; null if bad.
+inline constexpr std::string_view kWatermarkColumn = "__watermark";   ///< Opaque.
+inline constexpr std::string_view kChangeColumn = "__change";         ///< Opaque.
+
 /// The JSON column that holds what a source rescued.
 inline constexpr std::string_view kRescuedColumn = "_rescued";
 
 /// The metadata columns, in order.
 const arrow::FieldVector& MetadataFields();
+/// The hidden ones, in order.
+const arrow::FieldVector& HiddenFields();
+inline const std::shared_ptr<arrow::Field>& EventTimeField() { return HiddenFields()[0]; }
+/// True for both kinds.
 bool IsMetadataColumn(std::string_view name);
+bool IsHiddenColumn(std::string_view name);
 
 /// The column for a payload field. A name that clashes with one of ours, in any letter case, gains
 /// the prefix `__payload_`; so does one that looks escaped already, which keeps this reversible.

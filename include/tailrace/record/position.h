@@ -16,6 +16,9 @@ struct Position {
   /// A sink has given some record of this partition a key other than its own. From then on a
   /// tombstone's key says nothing about what to delete there.
   bool rekeyed = false;
+  /// The partition's event time and the name of its checkpoint, as ASCII text that a committer
+  /// stores and need not understand. Empty in a stage without state.
+  std::string state;
 
   bool operator==(const Position&) const = default;
 };

@@ -23,6 +23,8 @@ enum class Reason : uint8_t {
   kTooManyColumns,
   kOperatorFailed,
   kUnencodable,  ///< The sink's format cannot hold the row.
+  kBadTime,      ///< Its event time is null, or implausible.
+  kLate,
 };
 
 /// The name that is stored with a reject, such as "mismatch".

@@ -62,6 +62,9 @@ class Committer : public Outputs {
   /// Whether a commit stores the consumer group's offsets too. If not, the runner copies them.
   virtual bool commits_group_offsets() const = 0;
 
+  /// Whether a commit fails once another process has claimed its partitions. State needs that.
+  virtual bool fences() const { return true; }
+
   /// The topics that it keeps for itself, which no `topic_pattern` may match.
   virtual std::vector<std::string> own_topics() const { return {}; }
 

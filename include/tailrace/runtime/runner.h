@@ -16,10 +16,29 @@
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/kafka/consumer.h"
 #include "tailrace/runtime/committer.h"
+#include "tailrace/state/checkpoint_store.h"
 #include "tailrace/topology/tally.h"
 #include "tailrace/topology/topology.h"
 
 namespace tailrace {
+
+struct Cut;
+
+/// Makes a runner stop at each cut of a barrier group, and keep its state as it is there.
+struct BarrierOptions {
+  std::string group;
+  /// For the consumer that reads `__barrier_state`.
+  ClientOptions client;
+  /// How many cuts' state each partition keeps.
+  int keep_epochs = 100;
+  /// Whether it is an error for that topic to be missing.
+  bool required = true;
+  /// Called on the runner's thread, once a cut is committed for all the partitions that it holds.
+  std::function<void(const Cut&)> on_cut;
+};
+
+/// Shared by the runners of a process.
+class StateBudget;
 
 struct RunnerOptions {
   BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
@@ -29,6 +48,18 @@ struct RunnerOptions {
   std::optional<int64_t> commit_every_ms;
   /// Makes `done()` true once all that the topics held at the start is committed, by any process.
   bool until_end = false;
+  /// With `until_end`: then closes every window.
+  bool drain = false;
+  /// Internal topics are called `<pipeline>-<node>-repartition`. Empty takes the consumer's group.
+  std::string pipeline;
+  /// With `until_end`, for a table stage that reads internal topics: whether the topic stage, which
+  /// writes them, is done. Any thread may call it.
+  std::function<bool()> upstream_done;
+  /// Needed for a topology with state. No two stages may share one.
+  std::shared_ptr<CheckpointStore> checkpoints;
+  /// The run stops, naming the largest node, before state outgrows it. Null sets no limit.
+  std::shared_ptr<StateBudget> state_budget;
+  std::optional<BarrierOptions> barriers;
   /// Reads just these partitions, without joining the group. Nobody else may read them.
   std::vector<TopicPartition> partitions;
   /// The id of the pipeline's lake, if it has one. A group that serves another lake is refused.
@@ -58,12 +89,18 @@ struct Metrics {
   int64_t records_read = 0;
   int64_t lag = 0;
   std::string waiting_for;
+  /// While windows cannot close: which partition holds the watermark back, and why.
+  std::string held_by;
+  int64_t state_bytes = 0;
+  int64_t checkpoint_bytes = 0;
+  /// Time spent loading checkpoints.
+  int64_t restore_ms = 0;
 };
 
 /// Drives one stage: a topology between a consumer and a committer. One thread calls it.
 class Runner {
  public:
-  /// Touches no service. Refuses a processor that keeps state. The clients and the committer must
+  /// Touches no service. The clients and the committer must
   /// outlive the runner.
   static arrow::Result<std::unique_ptr<Runner>> Make(const Topology& topology, Cluster& cluster,
                                                      Consumer& consumer, Committer& committer,

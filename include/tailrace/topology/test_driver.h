@@ -34,15 +34,28 @@ struct TestReject {
   std::string detail;
 };
 
+struct TestOptions {
+  BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
+  /// How many partitions topics have. Each holds the watermark back until it has a row or is idle.
+  /// A topic that is not here has its source's `partitions`, or else one, and grows as it is piped.
+  std::map<std::string, int32_t> partitions;
+  /// How many partitions each repartition has.
+  int32_t repartitions = 3;
+  /// Otherwise nothing shows, or crosses a repartition, before `Commit`.
+  bool commit_each_pipe = true;
+};
+
 /// Runs a topology with no broker or lake, through the code that the runner uses. Not thread-safe.
 class TestDriver {
  public:
   static arrow::Result<std::unique_ptr<TestDriver>> Make(
       const Topology& topology, BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter);
+  static arrow::Result<std::unique_ptr<TestDriver>> Make(const Topology& topology,
+                                                         TestOptions options);
   ~TestDriver();
 
-  /// Runs `records` as one batch. Offsets count from 0 in each partition. A failure leaves no
-  /// output, and offsets and operator state as they were. A topic that no source reads is ignored.
+  /// Runs `records` as one batch. Offsets count from 0 in each partition. A failure goes back
+  /// to the last commit, as `Restart` does. A topic that no source reads is ignored.
   arrow::Status Pipe(const TopicPartition& origin, const std::vector<TestRecord>& records);
   /// Runs records that already have their offsets.
   arrow::Status Pipe(const Records& records);
@@ -64,10 +77,21 @@ class TestDriver {
   /// Removes the dead letters.
   std::vector<TestReject> DrainRejects();
 
-  /// A logical partition's state, by node name. `Restore` ignores names that it does not know.
-  arrow::Result<std::map<std::string, std::string>> Snapshot(int32_t partition);
-  arrow::Status Restore(int32_t partition, const std::map<std::string, std::string>& snapshot);
-  /// Releases a logical partition's processors. Its next batch meets new ones.
+  /// Commits outputs, offsets and a checkpoint, until all has crossed every repartition.
+  arrow::Status Commit();
+  /// A crash: drops what is not committed, and restores new processors from the checkpoints.
+  arrow::Status Restart();
+  /// The offset that the next record of `origin` gets. After a restart, pipe again from there.
+  int64_t NextOffset(const TopicPartition& origin) const;
+  /// Moves the clock, so that partitions become idle, and commits. It starts at the present.
+  arrow::Status AdvanceClock(int64_t ms);
+  /// Commits, then closes every window, as `--drain` does.
+  arrow::Status CloseWindows();
+  /// What all stateful processors hold now, and what checkpoints have written so far.
+  int64_t state_bytes() const;
+  int64_t checkpoint_bytes() const;
+
+  /// Releases a logical partition's stateless processors. Its next batch meets new ones.
   void Release(int32_t partition);
 
  private:

@@ -13,6 +13,7 @@
 
 #include "tailrace/codec/codec.h"
 #include "tailrace/ops/operator.h"
+#include "tailrace/ops/stateful.h"
 #include "tailrace/record/rejects.h"
 #include "tailrace/record/sink.h"
 
@@ -40,6 +41,23 @@ struct Start {
   bool operator==(const Start&) const = default;
 };
 
+/// Where a source's rows are in time. docs/time.md has the rules.
+struct EventTime {
+  /// How far a row may be behind the latest of its partition and still not be late.
+  int64_t max_delay_ms = 0;
+  /// A timestamp, date or number. Empty takes the record's timestamp.
+  std::string column;
+  /// Of a number. Unset means milliseconds, and that one which looks like seconds is a bad time.
+  std::optional<arrow::TimeUnit::type> unit;
+  /// How long a partition stays at its end before it stops holding windows open.
+  int64_t idle_after_ms = 60'000;
+  /// A time further than this past the clock is implausible.
+  int64_t max_ahead_ms = 24 * 3'600'000LL;
+};
+
+/// An internal topic between two parts of a topology. Only running one adds them.
+struct Exchange;
+
 struct Source {
   std::vector<std::string> topics;
   /// Instead of `topics`: an ECMAScript regular expression that must match the whole name.
@@ -53,6 +71,15 @@ struct Source {
   /// For a decoder that grows: the columns to start from, found by sampling. Operators need theirs
   /// before the first batch.
   std::shared_ptr<arrow::Schema> sampled_columns;
+  /// Needed by whatever goes by event time. Rows then have the hidden `kEventTimeColumn`.
+  std::optional<EventTime> time;
+  /// A promise that rows with equal values in these columns share a partition number. It saves a
+  /// repartition before a node whose key includes them all.
+  std::vector<std::string> partitioned_by;
+  /// How many partitions each of its topics has, or 0 if that is not known. With 1, nothing needs a
+  /// repartition. Two sources that are `partitioned_by` a join's key need one if theirs differ.
+  int32_t partitions = 0;
+  std::shared_ptr<const Exchange> exchange;
   /// For each topic that `topic_pattern` matches: what `{topic}` stands for in a table's name, or
   /// nothing to leave the topic to other sources.
   std::function<std::optional<std::string>(const std::string& topic)> route;
@@ -99,6 +126,35 @@ struct PassThroughSink {
 /// Concatenates its parents' batches, in parent order. Their schemas must be equal.
 struct Merge {};
 
+/// A node with state, as `AddStateful` planned it.
+struct Stateful {
+  std::shared_ptr<const StatefulPlan> plan;  ///< Null if there is a fault.
+  arrow::Status fault;
+  /// Set once repartitions have been placed.
+  bool placed = false;
+  /// It is the combiner of some other node.
+  bool combines = false;
+};
+
+/// Writes one input of an exchange.
+struct ExchangeSink {
+  std::shared_ptr<const Exchange> exchange;
+  int input = 0;
+};
+
+/// What is known of a node's rows, beside their columns.
+struct StreamFacts {
+  /// Whether they have an event time.
+  bool timed = false;
+  /// A column that equals it, if any. That is `__timestamp` for a source with no time column.
+  std::string time_column;
+  /// As in `StatefulPlan`, under the names that they have here. A key with a column missing is
+  /// empty, and sets `lost_key` to that column.
+  bool changing = false;
+  std::vector<std::string> key;
+  std::string lost_key;
+};
+
 /// A handle to a node of one topology.
 struct Node {
   int64_t topology_id = 0;
@@ -110,16 +166,21 @@ class Topology {
  public:
   struct Entry {
     std::string name;
-    std::variant<Source, std::shared_ptr<Operator>, Merge, TableSink, TopicSink, PassThroughSink>
+    std::variant<Source, std::shared_ptr<Operator>, Merge, TableSink, TopicSink, PassThroughSink,
+                 Stateful, ExchangeSink>
         role;
     /// Indexes of earlier entries; -1 for a node of another topology.
     std::vector<int> parents;
   };
 
   Topology();
+  explicit Topology(std::vector<Entry> entries);
 
   Node AddSource(std::string name, Source source);
   Node AddOperator(std::string name, std::shared_ptr<Operator> op, Node parent);
+  /// The parents' columns must be known. One node may be several of them. A repartition is put
+  /// before it when the topology runs, if its inputs need one.
+  Node AddStateful(std::string name, const StatefulOperator& op, const std::vector<Node>& parents);
   Node AddMerge(std::string name, const std::vector<Node>& parents);
   void AddSink(std::string name, TableSink sink, Node parent);
   void AddSink(std::string name, TopicSink sink, Node parent);
@@ -131,8 +192,11 @@ class Topology {
   /// The columns that `node` emits, metadata included; null if only running can tell.
   arrow::Result<std::shared_ptr<arrow::Schema>> SchemaOf(Node node) const;
 
+  arrow::Result<StreamFacts> FactsOf(Node node) const;
+
   /// Just the table sinks, or just the others, with the nodes that feed them. A stage has one
-  /// committer, so a graph with both kinds runs as two stages. Empty if there is no such sink.
+  /// committer, so a graph with both kinds runs as two stages. Empty if there is no such sink. What
+  /// writes an internal topic is in the topic stage, so a table after a repartition needs both.
   Topology TableStage() const;
   Topology TopicStage() const;
 
