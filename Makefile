@@ -7,10 +7,11 @@ export JAVA_HOME := $(TAILRACE_ENV)/lib/jvm
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
 SHARE := $(TAILRACE_ENV)/share/tailrace
 MAVEN := mvn --batch-mode --quiet
+COMMA := ,
 PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
-.PHONY: $(PEERS) bench format lint lint-python lint-format lint-tidy
+.PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -37,6 +38,14 @@ kafka-jars: env
 	$(call once,testbed/pom.xml,rm -rf "$(SHARE)/kafka" && \
 	  $(MAVEN) --file testbed dependency:copy-dependencies -DoutputDirectory="$(SHARE)/kafka")
 
+connect-jars: env
+	$(call once,testbed/connect.xml testbed/debezium.xml,\
+	  rm -rf "$(SHARE)/connect" "$(SHARE)/connect-plugins" && \
+	  $(MAVEN) --file testbed/connect.xml dependency:copy-dependencies -DoutputDirectory="$(SHARE)/connect" && \
+	  $(MAVEN) --file testbed/debezium.xml dependency:copy-dependencies -DincludeScope=runtime \
+	    -DexcludeArtifactIds=kafka-clients$(COMMA)connect-api$(COMMA)slf4j-api \
+	    -DoutputDirectory="$(SHARE)/connect-plugins/debezium")
+
 registry-jars: env
 	$(call once,testbed/apicurio.txt,rm -rf "$(SHARE)/apicurio" && \
 	  $(MAVEN) --file testbed dependency:copy -Dartifact=$$(cat testbed/apicurio.txt) \
@@ -55,7 +64,7 @@ build-all: configure
 demo: build
 	build/release/tailrace demo
 
-test: build-all python-packages kafka-jars registry-jars
+test: build-all python-packages kafka-jars connect-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
 	python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 

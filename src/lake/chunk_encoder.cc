@@ -391,4 +391,24 @@ arrow::Result<EncodedChunk> EncodeChunk(
   return ChunkEncoder(path, batches, options).Run();
 }
 
+EncodedChunk ConstantChunk(const std::string& text, int64_t rows) {
+  ByteBuffer dictionary;
+  dictionary.Push(static_cast<int32_t>(text.size()));
+  dictionary.Append(text);
+  ByteBuffer levels;
+  AppendRun(rows, 1, 1, levels);
+  ByteBuffer page;
+  page.Push(static_cast<int32_t>(levels.size()));
+  page.Append({levels.as<char>(), static_cast<size_t>(levels.size())});
+  page.Push<uint8_t>(1);  // The width of a dictionary index.
+  AppendRun(rows, 0, 1, page);
+  const int64_t page_bytes = page.size();
+  return {.encoding = parquet::Encoding::RLE_DICTIONARY,
+          .dictionary = dictionary.Finish(),
+          .dictionary_entries = 1,
+          .page = page.Finish(),
+          .uncompressed_page_bytes = page_bytes,
+          .stats = {.values = rows, .unbounded = true}};
+}
+
 }  // namespace tailrace::lake

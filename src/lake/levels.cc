@@ -39,8 +39,7 @@ void AppendBlocks(int64_t count, int width, const auto& only_value, const auto& 
       end = std::min(end + kBlockValues, count);
     } while (end < count && run_value(end) == value);
     if (value) {
-      AppendVarint((end - start) << 1, out);
-      out.Append({reinterpret_cast<const char*>(&*value), static_cast<size_t>(width + 7) / 8});
+      AppendRun(end - start, *value, width, out);
     } else {
       AppendVarint((end - start + 7) / 8 << 1 | 1, out);
       pack(start, end - start);
@@ -207,6 +206,11 @@ class NestedShredder {
 Shredded Shred(const LeafPath& path, Batches batches, ByteBuffer& page) {
   return path.size() == 1 ? ShredFlat(*path[0], batches, page)
                           : NestedShredder(path).Run(batches, page);
+}
+
+void AppendRun(int64_t count, uint32_t value, int width, ByteBuffer& out) {
+  AppendVarint(count << 1, out);
+  out.Append({reinterpret_cast<const char*>(&value), static_cast<size_t>(width + 7) / 8});
 }
 
 template <typename Value>

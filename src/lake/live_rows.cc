@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 
 #include <arrow/array/array_nested.h>
 #include <arrow/array/builder_binary.h>
@@ -10,8 +11,11 @@
 #include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
 #include <arrow/type_traits.h>
+#include <arrow/util/uri.h>
 #include <fmt/format.h>
 #include <parquet/arrow/reader.h>
+#include <parquet/arrow/schema.h>
+#include <roaring/roaring64.h>
 
 #include "base/text.h"
 #include "codec/conform.h"
@@ -23,40 +27,28 @@
 namespace tailrace::lake {
 namespace {
 
+using namespace roaring::api;
+
 constexpr size_t kInlinedSystemColumns = 3;
 constexpr int64_t kReadBatchRows = 8192;
 
-arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table) {
+std::vector<MappedField> MappedBelow(const SqlRows& rows, std::optional<int64_t> parent) {
+  std::vector<MappedField> fields;
+  for (const SqlRow& row : rows) {
+    if (row[3].optional_integer() != parent || row[0].integer() == parent) continue;
+    fields.emplace_back(row[1].text(), row[2].integer(), row[4].boolean(),
+                        MappedBelow(rows, row[0].integer()));
+  }
+  return fields;
+}
+
+arrow::Result<std::vector<MappedField>> ReadMapping(Transaction& transaction, int64_t id) {
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows rows,
-      transaction.Query(
-          "SELECT f.data_file_id, f.path, f.path_is_relative, record_count, f.file_size_bytes, "
-          "row_id_start, mapping_id, delete_file_id, d.path, d.path_is_relative, format, "
-          "d.begin_snapshot, delete_count FROM ducklake_data_file f LEFT JOIN ducklake_delete_file "
-          "d ON d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL WHERE f.table_id = ? "
-          "AND f.end_snapshot IS NULL ORDER BY f.data_file_id",
-          table.id));
-  std::map<int64_t, Deletions> inlined;
-  const std::string inlined_table = InlinedDeletionsTable(table);
-  ARROW_ASSIGN_OR_RAISE(const bool has_inlined, transaction.connection().HasTable(inlined_table));
-  if (has_inlined) {
-    ARROW_ASSIGN_OR_RAISE(
-        const SqlRows deleted,
-        transaction.Query("SELECT file_id, row_id, begin_snapshot FROM " + inlined_table));
-    for (const SqlRow& row : deleted)
-      inlined[row[0].integer()][row[1].integer()] = row[2].integer();
-  }
-  std::vector<DataFile> files;
-  for (const SqlRow& row : rows) {
-    DataFile& file =
-        files.emplace_back(row[0].integer(), FullPath(table.folder, row[1], row[2]),
-                           row[3].integer(), row[4].integer(), row[5].integer(), !row[6].is_null());
-    file.inlined_deletions = std::move(inlined[file.id]);
-    if (row[7].is_null()) continue;
-    file.delete_file = {row[7].integer(), FullPath(table.folder, row[8], row[9]), row[10].text(),
-                        row[11].integer(), row[12].integer()};
-  }
-  return files;
+      transaction.Query("SELECT column_id, source_name, target_field_id, parent_column, "
+                        "is_partition FROM ducklake_name_mapping WHERE mapping_id = ? ORDER BY 1",
+                        id));
+  return MappedBelow(rows, std::nullopt);
 }
 
 arrow::Result<std::vector<InlinedRows>> ListInlined(Transaction& transaction, const Table& table) {
@@ -80,40 +72,165 @@ arrow::Result<std::vector<InlinedRows>> ListInlined(Transaction& transaction, co
   return found;
 }
 
-arrow::Status ReadParquet(const Storage& storage, const std::string& path,
-                          const RowReader::Visitor& visit) {
-  const auto place = fmt::format("cannot read \"{}\"", Printable(path));
-  const auto reader = Catching([&]() -> arrow::Result<std::unique_ptr<parquet::arrow::FileReader>> {
-    ARROW_ASSIGN_OR_RAISE(auto file, storage.Open(path));
-    parquet::ArrowReaderProperties properties;
-    properties.set_pre_buffer(false);
-    properties.set_batch_size(kReadBatchRows);
-    parquet::arrow::FileReaderBuilder builder;
-    ARROW_RETURN_NOT_OK(builder.Open(std::move(file)));
-    return builder.properties(properties)->Build();
-  });
-  ARROW_RETURN_NOT_OK(At(place, reader.status()));
-  const auto batches = Catching([&] { return (*reader)->GetRecordBatchReader(); });
-  ARROW_RETURN_NOT_OK(At(place, batches.status()));
-  for (bool more = true; more;) {
-    const auto batch = Catching([&] { return (*batches)->Next(); });
-    ARROW_RETURN_NOT_OK(At(place, batch.status()));
-    if (!*batch) break;
-    ARROW_ASSIGN_OR_RAISE(more, visit(*batch));
+/// A Parquet file that is open for reading.
+class ParquetInput {
+ public:
+  static arrow::Result<ParquetInput> Open(const Storage& storage, const std::string& path) {
+    ParquetInput input;
+    input.place_ = fmt::format("cannot read \"{}\"", Printable(path));
+    const auto open = [&] {
+      ARROW_ASSIGN_OR_RAISE(auto file, storage.Open(path));
+      parquet::ArrowReaderProperties properties;
+      properties.set_pre_buffer(false);
+      properties.set_batch_size(kReadBatchRows);
+      parquet::arrow::FileReaderBuilder builder;
+      ARROW_RETURN_NOT_OK(builder.Open(std::move(file)));
+      return builder.properties(properties)->Build(&input.reader_);
+    };
+    ARROW_RETURN_NOT_OK(At(input.place_, Catching(open)));
+    return input;
   }
-  return arrow::Status::OK();
-}
 
-/// The ids of a file's fields, nested as a table's columns are.
-Columns IdsOf(const arrow::FieldVector& fields) {
+  arrow::FieldVector fields() const {
+    arrow::FieldVector fields;
+    for (const auto& top : reader_->manifest().schema_fields) fields.push_back(top.field);
+    return fields;
+  }
+
+  std::vector<int64_t> group_rows() const {
+    const auto footer = reader_->parquet_reader()->metadata();
+    std::vector<int64_t> rows(footer->num_row_groups());
+    for (int group = 0; group < std::ssize(rows); ++group) {
+      rows[group] = footer->RowGroup(group)->num_rows();
+    }
+    return rows;
+  }
+
+  /// Reads some top-level `fields` of a row group. Returns whether the visitor wants more.
+  arrow::Result<bool> Read(int group, const std::vector<int>& fields,
+                           const RowReader::Visitor& visit) {
+    std::vector<int> leaves;
+    for (const int field : fields) AddLeaves(reader_->manifest().schema_fields[field], leaves);
+    const auto batches = Catching([&] { return reader_->GetRecordBatchReader({group}, leaves); });
+    ARROW_RETURN_NOT_OK(At(place_, batches.status()));
+    while (true) {
+      const auto batch = Catching([&] { return (*batches)->Next(); });
+      ARROW_RETURN_NOT_OK(At(place_, batch.status()));
+      if (!*batch) return true;
+      ARROW_ASSIGN_OR_RAISE(const bool more, visit(*batch));
+      if (!more) return false;
+    }
+  }
+
+ private:
+  static void AddLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
+    if (field.is_leaf()) leaves.push_back(field.column_index);
+    for (const auto& child : field.children) AddLeaves(child, leaves);
+  }
+
+  std::string place_;
+  std::unique_ptr<parquet::arrow::FileReader> reader_;
+};
+
+/// The id of a field that no column has.
+constexpr int64_t kUnmapped = -1;
+
+/// The ids of a file's fields, nested as a table's columns are. An imported file has a `mapping`,
+/// which goes by position within a list or a map.
+Columns IdsOf(const arrow::FieldVector& fields, const std::vector<MappedField>* mapping,
+              bool by_name = true) {
   Columns columns;
   for (const auto& field : fields) {
     const auto& type = *field->type();
-    const auto& parent = type.id() == arrow::Type::MAP ? *type.field(0)->type() : type;
-    columns.push_back({.id = std::strtoll(TagOf(*field, "PARQUET:field_id").c_str(), nullptr, 10),
-                       .children = IdsOf(parent.fields())});
+    const auto& inner = (type.id() == arrow::Type::MAP ? *type.field(0)->type() : type).fields();
+    if (!mapping) {
+      columns.push_back({.id = std::strtoll(TagOf(*field, "PARQUET:field_id").c_str(), nullptr, 10),
+                         .children = IdsOf(inner, nullptr)});
+      continue;
+    }
+    const auto folded = [](const MappedField& mapped) { return Lower(mapped.name); };
+    const auto found = by_name ? std::ranges::find(*mapping, Lower(field->name()), folded)
+                               : mapping->begin() + std::min(columns.size(), mapping->size());
+    if (found == mapping->end() || found->is_partition) {
+      columns.push_back({.id = kUnmapped});
+    } else {
+      const bool is_struct = type.id() == arrow::Type::STRUCT;
+      columns.push_back(
+          {.id = found->column_id, .children = IdsOf(inner, &found->children, is_struct)});
+    }
   }
   return columns;
+}
+
+/// The text after `name=` in a path's folders. Nothing for NULL.
+std::optional<std::string> HiveValue(const std::string& path, const std::string& name) {
+  const size_t found = Lower(path).rfind("/" + Lower(name) + "=");
+  if (found == std::string::npos) return std::nullopt;
+  const size_t start = found + name.size() + 2;
+  const std::string text = path.substr(start, path.find('/', start) - start);
+  if (text == "__HIVE_DEFAULT_PARTITION__" || text == "NULL") return std::nullopt;
+  return arrow::util::UriUnescape(text);
+}
+
+/// An Iceberg deletion vector: its length, a magic number, a 64-bit Roaring bitmap and a CRC.
+arrow::Result<Deletions> ReadDeletionVector(const Storage& storage, const DeleteFile& file) {
+  constexpr std::string_view kMagic = "\xD1\xD3\x39\x64";
+  constexpr size_t kWordBytes = 4;
+  ARROW_ASSIGN_OR_RAISE(const auto input, storage.Open(file.path));
+  ARROW_ASSIGN_OR_RAISE(const int64_t size, input->GetSize());
+  ARROW_ASSIGN_OR_RAISE(const auto buffer, input->ReadAt(0, size));
+  const std::string_view bytes(*buffer);
+  const std::unique_ptr<roaring64_bitmap_t, decltype(&roaring64_bitmap_free)> bitmap(
+      bytes.size() >= 3 * kWordBytes && bytes.substr(kWordBytes).starts_with(kMagic)
+          ? roaring64_bitmap_portable_deserialize_safe(bytes.data() + 2 * kWordBytes,
+                                                       bytes.size() - 3 * kWordBytes)
+          : nullptr,
+      roaring64_bitmap_free);
+  if (!bitmap || !roaring64_bitmap_internal_validate(bitmap.get(), nullptr) ||
+      std::cmp_not_equal(roaring64_bitmap_get_cardinality(bitmap.get()), file.rows)) {
+    return arrow::Status::IOError("\"", Printable(file.path), "\" is not a deletion vector of ",
+                                  file.rows, " rows");
+  }
+  std::vector<uint64_t> positions(file.rows);
+  roaring64_bitmap_to_uint64_array(bitmap.get(), positions.data());
+  Deletions deletions;
+  for (const uint64_t position : positions) {
+    ARROW_ASSIGN_OR_RAISE(deletions.emplace_back(),
+                          Deletion::Make(static_cast<int64_t>(position), file.begin_snapshot));
+  }
+  return deletions;
+}
+
+arrow::Result<Deletions> ReadDeleteFile(const Storage& storage, const DeleteFile& file) {
+  if (file.format == "puffin") return ReadDeletionVector(storage, file);
+  const arrow::Status no_positions =
+      arrow::Status::IOError("\"", Printable(file.path), "\" lists no positions");
+  Deletions deletions;
+  const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {
+    const auto numbers = [&](int index) {
+      return index < batch->num_columns()
+                 ? std::dynamic_pointer_cast<arrow::Int64Array>(batch->column(index))
+                 : nullptr;
+    };
+    const auto positions = numbers(0);
+    const auto snapshots = numbers(1);
+    if (!positions) return no_positions;
+    for (int64_t row = 0; row < batch->num_rows(); ++row) {
+      ARROW_ASSIGN_OR_RAISE(deletions.emplace_back(),
+                            Deletion::Make(positions->Value(row), snapshots ? snapshots->Value(row)
+                                                                            : file.begin_snapshot));
+    }
+    return true;
+  };
+  ARROW_ASSIGN_OR_RAISE(ParquetInput input, ParquetInput::Open(storage, file.path));
+  if (input.fields().size() < 2) return no_positions;
+  const auto fields = input.fields().size() > 2 ? std::vector{1, 2} : std::vector{1};
+  for (int group = 0, groups = std::ssize(input.group_rows()); group < groups; ++group) {
+    ARROW_RETURN_NOT_OK(input.Read(group, fields, add));
+  }
+  if (!std::ranges::is_sorted(deletions)) std::ranges::sort(deletions);
+  deletions.shrink_to_fit();
+  return deletions;
 }
 
 /// Values that are written as DuckDB prints them, apart from blobs, which are their bytes.
@@ -158,8 +275,46 @@ int64_t LiveRows::count() const {
   return rows;
 }
 
-std::string InlinedDeletionsTable(const Table& table) {
-  return fmt::format("ducklake_inlined_delete_{}", table.id);
+arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table) {
+  ARROW_ASSIGN_OR_RAISE(
+      const SqlRows rows,
+      transaction.Query(
+          "SELECT f.data_file_id, f.path, f.path_is_relative, record_count, f.file_size_bytes, "
+          "row_id_start, mapping_id, delete_file_id, d.path, d.path_is_relative, format, "
+          "d.begin_snapshot, delete_count FROM ducklake_data_file f LEFT JOIN ducklake_delete_file "
+          "d ON d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL WHERE f.table_id = ? "
+          "AND f.end_snapshot IS NULL ORDER BY f.data_file_id",
+          table.id));
+  std::map<int64_t, Deletions> inlined;
+  const std::string inlined_table = InlinedDeletionsTable(table);
+  ARROW_ASSIGN_OR_RAISE(const bool has_inlined, transaction.connection().HasTable(inlined_table));
+  if (has_inlined) {
+    ARROW_ASSIGN_OR_RAISE(const SqlRows deleted,
+                          transaction.Query("SELECT file_id, row_id, begin_snapshot FROM " +
+                                            inlined_table + " ORDER BY row_id"));
+    for (const SqlRow& row : deleted) {
+      ARROW_ASSIGN_OR_RAISE(inlined[row[0].integer()].emplace_back(),
+                            Deletion::Make(row[1].integer(), row[2].integer()));
+    }
+  }
+  std::map<int64_t, std::vector<MappedField>> mappings;
+  std::vector<DataFile> files;
+  for (const SqlRow& row : rows) {
+    DataFile& file = files.emplace_back(row[0].integer(), FullPath(table.folder, row[1], row[2]),
+                                        row[3].integer(), row[4].integer(), row[5].integer());
+    if (!row[6].is_null()) {
+      std::vector<MappedField>& mapping = mappings[row[6].integer()];
+      if (mapping.empty()) {
+        ARROW_ASSIGN_OR_RAISE(mapping, ReadMapping(transaction, row[6].integer()));
+      }
+      file.mapping = mapping;
+    }
+    file.inlined_deletions = std::move(inlined[file.id]);
+    if (row[7].is_null()) continue;
+    file.delete_file = {row[7].integer(), FullPath(table.folder, row[8], row[9]), row[10].text(),
+                        row[11].integer(), row[12].integer()};
+  }
+  return files;
 }
 
 arrow::Result<LiveRows> ListLiveRows(Transaction& transaction, const Table& table) {
@@ -170,32 +325,10 @@ arrow::Result<LiveRows> ListLiveRows(Transaction& transaction, const Table& tabl
 }
 
 arrow::Result<Deletions> ReadDeletions(const Storage& storage, const DataFile& file) {
-  Deletions deletions = file.inlined_deletions;
-  if (!file.delete_file) return deletions;
-  if (file.delete_file->format != "parquet") {
-    return arrow::Status::NotImplemented(
-        "the table has deletion vectors, which Tailrace cannot read");
-  }
-  const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {
-    const auto numbers = [&](int index) {
-      return index < batch->num_columns()
-                 ? std::dynamic_pointer_cast<arrow::Int64Array>(batch->column(index))
-                 : nullptr;
-    };
-    const auto positions = numbers(1);
-    const auto snapshots = numbers(2);
-    if (!positions) {
-      return arrow::Status::IOError("\"", Printable(file.delete_file->path),
-                                    "\" lists no positions");
-    }
-    for (int64_t row = 0; row < batch->num_rows(); ++row) {
-      deletions[positions->Value(row)] =
-          snapshots ? snapshots->Value(row) : file.delete_file->begin_snapshot;
-    }
-    return true;
-  };
-  ARROW_RETURN_NOT_OK(ReadParquet(storage, file.delete_file->path, add));
-  return deletions;
+  if (!file.delete_file) return file.inlined_deletions;
+  ARROW_ASSIGN_OR_RAISE(Deletions listed, ReadDeleteFile(storage, *file.delete_file));
+  if (file.inlined_deletions.empty()) return listed;
+  return Merge(listed, file.inlined_deletions);
 }
 
 arrow::Result<ArrayPtr> RowReader::Project(const ArrayPtr& values, const Column& stored,
@@ -251,33 +384,99 @@ arrow::Result<BatchPtr> RowReader::ProjectRows(const arrow::ArrayVector& fields,
   return arrow::RecordBatch::Make(ArrowSchema(columns_), length, std::move(projected));
 }
 
-arrow::Status RowReader::Read(const DataFile& file, const Visitor& visit) {
-  if (file.imported) {
-    return arrow::Status::NotImplemented(
-        "the table has files from ducklake_add_data_files, which Tailrace cannot read");
+arrow::Status RowReader::Scan(const DataFile& file, const GroupFilter& wants_group,
+                              const Picker& pick, const Visitor& visit) {
+  ARROW_ASSIGN_OR_RAISE(ParquetInput input, ParquetInput::Open(storage_, file.path));
+  const auto is_wanted = [&](int64_t id) {
+    return std::ranges::contains(columns_, id, &Column::id);
+  };
+  std::vector<int> indexes;
+  Columns stored;
+  const Columns all = IdsOf(input.fields(), file.mapping.empty() ? nullptr : &file.mapping);
+  for (int index = 0; index < std::ssize(all); ++index) {
+    if (all[index].id != 0 && !is_wanted(all[index].id)) continue;
+    indexes.push_back(index);
+    stored.push_back(all[index]);
   }
-  ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(storage_, file));
+  const bool counts_ids =
+      is_wanted(kRowIdColumn.id) && !std::ranges::contains(stored, kRowIdColumn.id, &Column::id);
+  if (counts_ids) stored.push_back(kRowIdColumn);
+  Columns in_path;
+  for (const MappedField& field : file.mapping) {
+    if (!field.is_partition || !is_wanted(field.column_id)) continue;
+    in_path.push_back(*std::ranges::find(columns_, field.column_id, &Column::id));
+    in_path.back().initial_default = HiveValue(file.path, field.name);
+  }
+  stored.append_range(in_path);
+
   int64_t position = 0;
-  return ReadParquet(storage_, file.path, [&](const BatchPtr& batch) -> arrow::Result<bool> {
-    // Ids that the file holds itself come first, and so are the ones found.
-    Columns stored = IdsOf(batch->schema()->fields());
+  const auto take = [&](const BatchPtr& batch) -> arrow::Result<bool> {
+    const int64_t first = std::exchange(position, position + batch->num_rows());
+    const std::vector<int32_t> picked = pick(first, static_cast<int32_t>(batch->num_rows()));
+    if (picked.empty()) return true;
     arrow::ArrayVector fields = batch->columns();
-    stored.push_back(kRowIdColumn);
-    ARROW_ASSIGN_OR_RAISE(fields.emplace_back(),
-                          Sequence(file.first_row_id + position, batch->num_rows()));
-    std::vector<int32_t> live;
-    for (int32_t row = 0; row < batch->num_rows(); ++row) {
-      if (!deletions.contains(position++)) live.push_back(row);
+    if (counts_ids) {
+      ARROW_ASSIGN_OR_RAISE(fields.emplace_back(),
+                            Sequence(file.first_row_id + first, batch->num_rows()));
     }
-    if (live.empty()) return true;
-    if (std::ssize(live) < batch->num_rows()) {
+    if (std::ssize(picked) < batch->num_rows()) {
       for (ArrayPtr& field : fields) {
-        ARROW_ASSIGN_OR_RAISE(field, TakeRows(field->data(), live).Map(arrow::MakeArray));
+        ARROW_ASSIGN_OR_RAISE(field, TakeRows(field->data(), picked).Map(arrow::MakeArray));
       }
     }
-    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, ProjectRows(fields, std::ssize(live), stored));
+    for (const Column& column : in_path) {
+      ARROW_ASSIGN_OR_RAISE(fields.emplace_back(), InitialValues(column, std::ssize(picked)));
+    }
+    ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, ProjectRows(fields, std::ssize(picked), stored));
     return visit(rows);
-  });
+  };
+  const std::vector<int64_t> group_rows = input.group_rows();
+  for (int group = 0; group < std::ssize(group_rows); ++group) {
+    if (!wants_group(position, group_rows[group])) {
+      position += group_rows[group];
+      continue;
+    }
+    ARROW_ASSIGN_OR_RAISE(const bool more, input.Read(group, indexes, take));
+    if (!more) break;
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Status RowReader::Read(const DataFile& file, const Visitor& visit) {
+  ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(storage_, file));
+  return Read(file, deletions, visit);
+}
+
+arrow::Status RowReader::Read(const DataFile& file, const Deletions& deletions,
+                              const Visitor& visit) {
+  auto next = deletions.begin();
+  const auto pick = [&](int64_t first, int32_t length) {
+    std::vector<int32_t> live(length);
+    int32_t count = 0;
+    for (int32_t row = 0; row < length; ++row) {
+      const bool deleted = next != deletions.end() && next->position == first + row;
+      live[count] = row;
+      count += deleted ? 0 : 1;
+      next += deleted ? 1 : 0;
+    }
+    live.resize(count);
+    return live;
+  };
+  return Scan(file, [](int64_t, int64_t) { return true; }, pick, visit);
+}
+
+arrow::Status RowReader::ReadAt(const DataFile& file, std::span<const uint32_t> positions,
+                                const Visitor& visit) {
+  auto next = positions.begin();
+  const auto has_some = [&](int64_t first, int64_t length) {
+    return next != positions.end() && *next < first + length;
+  };
+  const auto pick = [&](int64_t first, int32_t length) {
+    std::vector<int32_t> rows;
+    while (has_some(first, length)) rows.push_back(static_cast<int32_t>(*next++ - first));
+    return rows;
+  };
+  return Scan(file, has_some, pick, visit);
 }
 
 arrow::Status RowReader::Read(const InlinedRows& inlined, const Visitor& visit) {

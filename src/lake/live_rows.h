@@ -2,44 +2,17 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <arrow/result.h>
 
-#include "lake/storage.h"
+#include "lake/deletions.h"
 #include "lake/table.h"
 
 namespace tailrace::lake {
-
-/// The snapshot that deleted each deleted position of a data file.
-using Deletions = std::map<int64_t, int64_t>;
-
-struct DeleteFile {
-  int64_t id = 0;
-  std::string path;
-  std::string format;
-  int64_t begin_snapshot = 0;
-  int64_t rows = 0;
-
-  bool operator==(const DeleteFile&) const = default;
-};
-
-struct DataFile {
-  int64_t id = 0;
-  std::string path;
-  int64_t rows = 0;
-  int64_t bytes = 0;
-  int64_t first_row_id = 0;
-  /// Added from outside the lake, so its columns have no ids.
-  bool imported = false;
-  std::optional<DeleteFile> delete_file;
-  Deletions inlined_deletions;
-
-  bool operator==(const DataFile&) const = default;
-};
 
 /// Rows that DuckDB keeps in a table of the catalog.
 struct InlinedRows {
@@ -59,11 +32,10 @@ struct LiveRows {
 };
 
 arrow::Result<LiveRows> ListLiveRows(Transaction& transaction, const Table& table);
+/// Just the files, by ascending id.
+arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table);
 
-/// The catalog's table for DuckDB's small deletes from a table's files. It need not exist.
-std::string InlinedDeletionsTable(const Table& table);
-
-/// All of a file's deletions, from both places. NotImplemented for a deletion vector.
+/// All of a file's deletions, from both places.
 arrow::Result<Deletions> ReadDeletions(const Storage& storage, const DataFile& file);
 
 /// Reads rows as given columns, whatever names and types those had when the rows were written.
@@ -76,14 +48,26 @@ class RowReader {
   RowReader(Storage storage, Columns columns)
       : storage_(std::move(storage)), columns_(std::move(columns)) {}
 
-  /// NotImplemented, with the reason, for a file of a kind that we cannot read.
+  /// Each gives rows in file order. NotImplemented, with the reason, for a file of a kind that we
+  /// cannot read.
   arrow::Status Read(const DataFile& file, const Visitor& visit);
+  /// Leaves out `deletions`, in place of the file's own.
+  arrow::Status Read(const DataFile& file, const Deletions& deletions, const Visitor& visit);
+  /// The rows at `positions`, which ascend. Passes over row groups that have none.
+  arrow::Status ReadAt(const DataFile& file, std::span<const uint32_t> positions,
+                       const Visitor& visit);
   arrow::Status Read(const InlinedRows& inlined, const Visitor& visit);
 
   /// After a failure: the id of the column whose type would have changed a value, if that was why.
   std::optional<int64_t> unfit_column() const { return unfit_column_; }
 
  private:
+  /// Gives the rows to keep of a batch, from its first position and its length.
+  using Picker = std::function<std::vector<int32_t>(int64_t, int32_t)>;
+  using GroupFilter = std::function<bool(int64_t, int64_t)>;
+
+  arrow::Status Scan(const DataFile& file, const GroupFilter& wants_group, const Picker& pick,
+                     const Visitor& visit);
   arrow::Result<ArrayPtr> Project(const ArrayPtr& values, const Column& stored,
                                   const Column& wanted);
   arrow::Result<arrow::ArrayVector> ProjectFields(const arrow::ArrayVector& fields, int64_t length,

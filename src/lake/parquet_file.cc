@@ -126,6 +126,12 @@ struct RowGroup {
   arrow::RecordBatchVector batches;
   std::vector<EncodedChunk> chunks;
   std::atomic<size_t> next_leaf = 0;
+
+  int64_t rows() const {
+    int64_t rows = 0;
+    for (const auto& batch : batches) rows += batch->num_rows();
+    return rows;
+  }
 };
 
 }  // namespace
@@ -207,6 +213,10 @@ class ParquetFile::Impl {
 
   arrow::Status Encode(RowGroup& group) const {
     for (size_t leaf = group.next_leaf++; leaf < leaves_.size(); leaf = group.next_leaf++) {
+      if (const auto text = fills_.find(leaves_[leaf][0]->id); text != fills_.end()) {
+        group.chunks[leaf] = ConstantChunk(text->second, group.rows());
+        continue;
+      }
       ARROW_ASSIGN_OR_RAISE(group.chunks[leaf],
                             EncodeChunk(leaves_[leaf], group.batches, options_));
     }
@@ -218,8 +228,7 @@ class ParquetFile::Impl {
       ARROW_ASSIGN_OR_RAISE(out_, storage_.Create(path_));
       ARROW_RETURN_NOT_OK(out_->Write(kMagic));
     }
-    int64_t rows = 0;
-    for (const auto& batch : group.batches) rows += batch->num_rows();
+    const int64_t rows = group.rows();
     parquet::RowGroupMetaDataBuilder& entry = *footer_->AppendRowGroup();
     int64_t uncompressed_bytes = 0;
     for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
@@ -272,6 +281,7 @@ class ParquetFile::Impl {
       Properties(arrow::Compression::UNCOMPRESSED);
   std::vector<LeafPath> leaves_;
   parquet::SchemaDescriptor schema_;
+  std::map<int64_t, std::string> fills_;
 
   // Used by one appending task at a time.
   std::unique_ptr<parquet::FileMetaDataBuilder> footer_;
@@ -297,6 +307,10 @@ ParquetFile::~ParquetFile() = default;
 std::shared_future<arrow::Status> ParquetFile::Add(arrow::RecordBatchVector batches,
                                                    ThreadPool* pool) {
   return impl_->Add(std::move(batches), pool);
+}
+
+void ParquetFile::Fill(int64_t column_id, std::string text) {
+  impl_->fills_[column_id] = std::move(text);
 }
 
 void ParquetFile::Close(ThreadPool* pool) { impl_->Close(pool); }

@@ -36,6 +36,9 @@ class ParquetFile {
   /// Waits for the row groups that are being encoded.
   ~ParquetFile();
 
+  /// Gives a top-level text column the same value in every row. Call it before `Add`.
+  void Fill(int64_t column_id, std::string text);
+
   /// Encodes a row group on `pool`, and appends it after those added before. `batches` must hold
   /// the columns' own types and names, but may lack columns and fields. A failure is also reported
   /// by every later call.

@@ -1,9 +1,6 @@
 #include "lake/rewrite.h"
 
-#include <arrow/array/builder_primitive.h>
-#include <arrow/array/util.h>
 #include <arrow/record_batch.h>
-#include <arrow/scalar.h>
 #include <arrow/util/byte_size.h>
 
 #include "duck/evaluate.h"
@@ -15,31 +12,6 @@ namespace {
 Columns WithRowIds(Columns columns) {
   columns.push_back(kRowIdColumn);
   return columns;
-}
-
-arrow::Result<std::unique_ptr<ParquetFile>> WriteDeleteFile(const Storage& storage,
-                                                            const Table& table,
-                                                            const DataFile& file) {
-  const Columns columns = {
-      {2147483646, "file_path", "varchar"}, {2147483645, "pos", "int64"}, kSnapshotColumn};
-  ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(storage, file));
-  arrow::Int64Builder positions;
-  arrow::Int64Builder snapshots;
-  for (const auto& [position, snapshot] : deletions) {
-    ARROW_RETURN_NOT_OK(positions.Append(position));
-    ARROW_RETURN_NOT_OK(snapshots.Append(snapshot));
-  }
-  const int64_t rows = std::ssize(deletions);
-  arrow::ArrayVector arrays(columns.size());
-  ARROW_ASSIGN_OR_RAISE(arrays[0],
-                        arrow::MakeArrayFromScalar(arrow::StringScalar(file.path), rows));
-  ARROW_ASSIGN_OR_RAISE(arrays[1], positions.Finish());
-  ARROW_ASSIGN_OR_RAISE(arrays[2], snapshots.Finish());
-  auto written =
-      std::make_unique<ParquetFile>(storage, table.folder, "-delete", columns, FileOptions());
-  written->Add({arrow::RecordBatch::Make(ArrowSchema(columns), rows, arrays)}, nullptr);
-  ARROW_RETURN_NOT_OK(written->Finish());
-  return written;
 }
 
 }  // namespace
@@ -82,7 +54,9 @@ arrow::Result<Rewrite::Replacement> Rewrite::Replace(const DataFile& file) {
   Replacement replacement{file};
   ARROW_ASSIGN_OR_RAISE(replacement.rows, Copy(file));
   if (!file.inlined_deletions.empty()) {
-    ARROW_ASSIGN_OR_RAISE(replacement.deletions, WriteDeleteFile(storage_, table_, file));
+    ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(storage_, file));
+    replacement.deletions = WriteDeleteFile(storage_, table_, file.path, deletions);
+    ARROW_RETURN_NOT_OK(replacement.deletions.file->Finish());
   }
   return replacement;
 }
@@ -103,33 +77,6 @@ arrow::Status Rewrite::Prepare(const LiveRows& live) {
   return arrow::Status::OK();
 }
 
-/// Left inlined, they would get a second delete file at DuckDB's next flush, and time travel would
-/// then read the old file twice.
-arrow::Status Rewrite::MoveDeletions(Transaction& transaction, Snapshot& snapshot,
-                                     const Replacement& replacement) {
-  const DataFile& old = replacement.old;
-  if (old.delete_file) {
-    ARROW_RETURN_NOT_OK(transaction.Run("DELETE FROM ducklake_delete_file WHERE delete_file_id = ?",
-                                        old.delete_file->id));
-    ARROW_RETURN_NOT_OK(
-        transaction.Run("INSERT INTO ducklake_files_scheduled_for_deletion (data_file_id, path, "
-                        "path_is_relative, schedule_start) VALUES (?, ?, ?, ?)",
-                        old.delete_file->id, old.delete_file->path, false, snapshot.time));
-  }
-  const FileSummary& file = replacement.deletions->summary();
-  const Bounds& snapshots = *file.stats.at(kSnapshotColumn.id).bounds;
-  ARROW_RETURN_NOT_OK(transaction.Run(
-      "INSERT INTO ducklake_delete_file (delete_file_id, table_id, begin_snapshot, partial_max, "
-      "data_file_id, path, path_is_relative, format, delete_count, file_size_bytes, footer_size) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?, 'parquet', ?, ?, ?)",
-      snapshot.next_file_id++, table_.id, static_cast<int64_t>(std::get<Int128>(snapshots.min)),
-      static_cast<int64_t>(std::get<Int128>(snapshots.max)), old.id, file.name, true, file.rows,
-      file.bytes, file.footer_bytes));
-  snapshot.Note("inlined_delete", table_.id);
-  return transaction.Run("DELETE FROM " + InlinedDeletionsTable(table_) + " WHERE file_id = ?",
-                         old.id);
-}
-
 arrow::Status Rewrite::Apply(Transaction& transaction, Snapshot& snapshot) {
   if (files_.empty() && inlined_.empty()) return arrow::Status::OK();
   // Between them, these make any DuckDB transaction that overlaps this one fail.
@@ -137,8 +84,9 @@ arrow::Status Rewrite::Apply(Transaction& transaction, Snapshot& snapshot) {
     snapshot.Note(change, table_.id);
   }
   for (const auto& [id, replacement] : files_) {
-    if (replacement.deletions)
-      ARROW_RETURN_NOT_OK(MoveDeletions(transaction, snapshot, replacement));
+    if (!replacement.deletions.file) continue;
+    ARROW_RETURN_NOT_OK(
+        ReplaceDeleteFile(transaction, snapshot, table_, replacement.old, replacement.deletions));
   }
   for (const std::string files : {"ducklake_data_file", "ducklake_delete_file"}) {
     ARROW_RETURN_NOT_OK(transaction.Run(
@@ -163,7 +111,7 @@ arrow::Status Rewrite::Apply(Transaction& transaction, Snapshot& snapshot) {
 void Rewrite::Keep() {
   for (const auto& [id, replacement] : files_) {
     if (replacement.rows) replacement.rows->Keep();
-    if (replacement.deletions) replacement.deletions->Keep();
+    if (replacement.deletions.file) replacement.deletions.file->Keep();
   }
   for (const auto& [name, file] : inlined_) file->Keep();
 }

@@ -37,14 +37,12 @@ class Rewrite {
     /// Null if every row is deleted.
     std::unique_ptr<ParquetFile> rows;
     /// All of the old file's deletions, if some were inlined.
-    std::unique_ptr<ParquetFile> deletions;
+    NewDeleteFile deletions;
   };
 
   template <typename Source>
   arrow::Result<std::unique_ptr<ParquetFile>> Copy(const Source& source);
   arrow::Result<Replacement> Replace(const DataFile& file);
-  arrow::Status MoveDeletions(Transaction& transaction, Snapshot& snapshot,
-                              const Replacement& replacement);
 
   const Storage storage_;
   const Table table_;

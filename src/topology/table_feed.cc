@@ -96,6 +96,14 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
   return batch;
 }
 
+Keying KeyingOf(const TableSink& sink) {
+  Keying keying{{}, PayloadColumn(sink.order_by), sink.on_absent, sink.key_is_group};
+  for (const std::string& name : sink.key) keying.columns.push_back(PayloadColumn(name));
+  // Users may mean the record's own timestamp or offset.
+  if (sink.metadata && IsMetadataColumn(sink.order_by)) keying.order_by = sink.order_by;
+  return keying;
+}
+
 arrow::Status PrepareTable(const TableSink& sink, Sink& table, const SchemaPtr& schema,
                            Waiter& waiter) {
   ARROW_ASSIGN_OR_RAISE(auto rows, EmptyBatch(schema));

@@ -17,6 +17,8 @@ namespace tailrace {
 arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
     const TableSink& sink, std::shared_ptr<arrow::RecordBatch> batch);
 
+Keying KeyingOf(const TableSink& sink);
+
 /// Makes the table ready for batches of `schema`, so that a misfit is refused before any is read.
 arrow::Status PrepareTable(const TableSink& sink, Sink& table,
                            const std::shared_ptr<arrow::Schema>& schema, Waiter& waiter);
