@@ -97,7 +97,8 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
 }
 
 Keying KeyingOf(const TableSink& sink) {
-  Keying keying{{}, PayloadColumn(sink.order_by), sink.on_absent, sink.key_is_group};
+  Keying keying{
+      {}, PayloadColumn(sink.order_by), sink.on_absent, sink.key_is_group, sink.insert_only};
   for (const std::string& name : sink.key) keying.columns.push_back(PayloadColumn(name));
   // Users may mean the record's own timestamp or offset.
   if (sink.metadata && IsMetadataColumn(sink.order_by)) keying.order_by = sink.order_by;

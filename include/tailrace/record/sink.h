@@ -47,6 +47,8 @@ struct Keying {
   OnAbsent on_absent = OnAbsent::kNull;
   /// If not, a row with a null in a key column is left out as a fault.
   bool null_is_key = false;
+  /// Columns that keep the value stored for the key, whatever a row holds.
+  std::vector<std::string> insert_only;
 
   bool operator==(const Keying&) const = default;
 };

@@ -107,6 +107,10 @@ struct TableSink {
   std::shared_ptr<const ColumnUse> column_use;
   /// As in `Sink::PartitionBy`.
   std::vector<std::string> partition_by;
+  /// As in `Keying`.
+  std::vector<std::string> insert_only;
+  /// Counts tombstones and passes over them, as an append does.
+  bool ignores_tombstones = false;
 };
 
 struct TopicSink {
