@@ -92,6 +92,7 @@ class GzipDecoder final : public Decoder {
 
   std::shared_ptr<arrow::Schema> columns() const override { return inner_->columns(); }
   bool grows() const override { return inner_->grows(); }
+  bool reads_changes() const override { return inner_->reads_changes(); }
 
   arrow::Result<Decoded> Decode(const Records& records,
                                 const std::shared_ptr<arrow::Schema>& schema,

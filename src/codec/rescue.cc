@@ -47,6 +47,7 @@ class RescuingDecoder final : public Decoder {
 
   SchemaPtr columns() const override { return columns_; }
   bool grows() const override { return inner_->grows(); }
+  bool reads_changes() const override { return inner_->reads_changes(); }
 
   arrow::Result<Decoded> Decode(const Records& records, const SchemaPtr& schema,
                                 Growth growth) const override {

@@ -65,25 +65,37 @@ std::vector<std::string> Execution::TablesFedBy(int source, const std::string& t
   return tables;
 }
 
+arrow::Result<Sink*> Execution::TableOf(int sink, int source, const std::string& topic) {
+  const std::string name = TableName(sink, source, topic);
+  ARROW_ASSIGN_OR_RAISE(Sink * table, waiter_.RetryFor([&] { return outputs_.Table(name); }));
+  table->PartitionBy(RoleOf<TableSink>(entry(sink))->partition_by);
+  return table;
+}
+
 arrow::Result<SourceColumns*> Execution::ColumnsOf(int source_index, const std::string& topic) {
   bool decoded = false;
   bool table_per_topic = false;
+  bool keeps_absent = false;
   std::vector<SourceColumns::Owner> owners;
   for (int child = source_index; child < std::ssize(topology_.entries()); ++child) {
+    if (const auto* sink = RoleOf<TableSink>(entry(child))) {
+      keeps_absent |=
+          sink->on_absent == OnAbsent::kKeep && AncestorsOf(topology_, child)[source_index];
+    }
     if (!std::ranges::contains(entry(child).parents, source_index)) continue;
     decoded |= !RoleOf<PassThroughSink>(entry(child));
     if (const auto* sink = RoleOf<TableSink>(entry(child))) {
       table_per_topic |= HighestCapture(sink->table) >= 0;
-      const std::string name = TableName(child, source_index, topic);
-      ARROW_ASSIGN_OR_RAISE(Sink * table, waiter_.RetryFor([&] { return outputs_.Table(name); }));
-      owners.emplace_back(sink, table, name);
+      ARROW_ASSIGN_OR_RAISE(Sink * table, TableOf(child, source_index, topic));
+      owners.emplace_back(sink, table, TableName(child, source_index, topic));
     }
   }
   if (!decoded) return nullptr;
   const std::pair key(source_index, table_per_topic ? topic : "");
   if (!columns_.contains(key)) {
-    ARROW_ASSIGN_OR_RAISE(SourceColumns columns,
-                          SourceColumns::Make(source(source_index), std::move(owners), waiter_));
+    ARROW_ASSIGN_OR_RAISE(
+        SourceColumns columns,
+        SourceColumns::Make(source(source_index), std::move(owners), waiter_, keeps_absent));
     columns_.emplace(key, std::move(columns));
   }
   return &columns_.at(key);
@@ -99,13 +111,14 @@ arrow::Status Execution::Prepare(const std::string& topic) {
     feeds.emplace_back(index, *columns);
     for (int node = index; node < std::ssize(topology_.entries()); ++node) {
       const auto* sink = RoleOf<TableSink>(entry(node));
-      if (!sink || entry(node).parents[0] == index || !AncestorsOf(topology_, node)[index])
-        continue;
+      if (!sink || !AncestorsOf(topology_, node)[index]) continue;
+      ARROW_ASSIGN_OR_RAISE(Sink * table, TableOf(node, index, topic));
+      if (FollowsRecords(topology_, node)) {
+        keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
+      }
+      if (entry(node).parents[0] == index) continue;
       ARROW_ASSIGN_OR_RAISE(const auto schema, topology_.SchemaOf(topology_.node(node)));
       if (!schema) continue;
-      ARROW_ASSIGN_OR_RAISE(Sink * table, waiter_.RetryFor([&] {
-        return outputs_.Table(TableName(node, index, topic));
-      }));
       ARROW_RETURN_NOT_OK(At(Describe(entry(node)), PrepareTable(*sink, *table, schema, waiter_)));
     }
   }
@@ -173,7 +186,8 @@ arrow::Status Execution::Evolve(std::span<Job* const> jobs,
 arrow::Status Execution::DeliverTable(Job& job, const Job::TableRows& output) {
   const std::string name = TableName(output.node, output.feed->source, job.input.origin().topic);
   ARROW_ASSIGN_OR_RAISE(Sink * table, outputs_.Table(name));
-  ARROW_ASSIGN_OR_RAISE(const Faults faults, table->Write(output.rows));
+  ARROW_ASSIGN_OR_RAISE(const Faults faults,
+                        WriteRows(*RoleOf<TableSink>(entry(output.node)), *table, output.rows));
   job.tally.rows_out += output.rows->num_rows() - faults.size();
   BadRows bad(job.input);
   for (const auto& fault : faults) {
@@ -186,6 +200,16 @@ arrow::Status Execution::DeliverTable(Job& job, const Job::TableRows& output) {
   }
   AddRejects(topology_, output, bad, job);
   return arrow::Status::OK();
+}
+
+arrow::Result<bool> Execution::DeliverKeyed(Job& job, bool rekeyed) {
+  bool any_rekeyed = false;
+  for (auto& [node, feed] : keyed_feeds_[job.input.origin().topic]) {
+    const auto delivered = feed.Deliver(job, rekeyed);
+    ARROW_RETURN_NOT_OK(At(Describe(entry(node)), delivered.status()));
+    any_rekeyed |= *delivered;
+  }
+  return any_rekeyed;
 }
 
 arrow::Status Execution::DeliverTopic(Job& job, const Job::TopicOutput& output,
@@ -217,7 +241,9 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
                   .nulled_values = feed.decoded.nulled_values};
     ARROW_RETURN_NOT_OK(policy_.Watch(entry(feed.source), job.input, feed.decoded));
   }
+  ARROW_ASSIGN_OR_RAISE(const bool rekeyed, DeliverKeyed(job, position.rekeyed));
   for (const Job::TableRows& output : job.tables) {
+    if (keyed_feeds_[job.input.origin().topic].contains(output.node)) continue;
     if (auto status = DeliverTable(job, output); !status.ok()) {
       return At(Describe(entry(output.node)), status);
     }
@@ -230,6 +256,7 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
   for (const Job::TopicOutput& output : job.topics) {
     position.rekeyed |= output.first_rekeyed.has_value();
   }
+  position.rekeyed |= rekeyed;
   for (const Job::NodeRejects& found : job.rejects) {
     ARROW_RETURN_NOT_OK(policy_.Apply(source(found.feed->source), entry(found.node), found.rejects,
                                       outputs_, job.tally));
@@ -239,6 +266,7 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
 
 void Execution::Rewind() {
   feeds_by_topic_.clear();
+  keyed_feeds_.clear();
   // Columns that only we know of stay, or a view could lose one that it reads.
   std::erase_if(columns_, [](const auto& known) { return known.second.has_owners(); });
   policy_.Rewind();

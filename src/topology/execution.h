@@ -15,6 +15,7 @@
 #include "tailrace/record/sink.h"
 #include "tailrace/topology/topology.h"
 #include "topology/job.h"
+#include "topology/keyed_feed.h"
 #include "topology/reject_policy.h"
 #include "topology/table_feed.h"
 #include "topology/topic_matcher.h"
@@ -71,6 +72,9 @@ class Execution {
   std::string TableName(int sink, int source, const std::string& topic) const;
   arrow::Result<SourceColumns*> ColumnsOf(int source, const std::string& topic);
   arrow::Status DeliverTable(Job& job, const Job::TableRows& output);
+  arrow::Result<Sink*> TableOf(int sink, int source, const std::string& topic);
+  /// Returns whether some row had another key than its record's.
+  arrow::Result<bool> DeliverKeyed(Job& job, bool rekeyed);
   arrow::Status DeliverTopic(Job& job, const Job::TopicOutput& output, Position& position);
 
   Topology topology_;
@@ -82,6 +86,8 @@ class Execution {
   /// By source, and by topic where each has its own table.
   std::map<std::pair<int, std::string>, SourceColumns> columns_;
   std::map<std::string, std::vector<Job::Feed>> feeds_by_topic_;
+  /// By topic, and then by the node of each sink that follows records.
+  std::map<std::string, std::map<int, KeyedFeed>> keyed_feeds_;
   std::map<int32_t, std::vector<std::unique_ptr<Processor>>> processors_;
 };
 

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "codec/conform.h"
 #include "record/types.h"
+#include "record/upsert_marks.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/json_encoder.h"
 #include "tailrace/record/metadata.h"
@@ -55,7 +56,7 @@ arrow::Result<SchemaPtr> Propose(const SourceColumns::Owner& owner, const arrow:
   const FieldsByName asked(proposed);
   arrow::FieldVector fields;
   for (const FieldPtr& field : answer->fields()) {
-    if (IsMetadataColumn(field->name())) continue;
+    if (IsMetadataColumn(field->name()) || field->name() == kSequenceColumn) continue;
     const FieldPtr ours = asked.Like(*field);
     if (!owner.sink->nested_as_json || !IsJson(*field->type())) {
       fields.push_back(field);
@@ -64,6 +65,21 @@ arrow::Result<SchemaPtr> Propose(const SourceColumns::Owner& owner, const arrow:
     }
   }
   return arrow::schema(std::move(fields));
+}
+
+/// Records may yet add columns, but the rows that a table has must have the key.
+arrow::Status CheckStoredKey(const SourceColumns::Owner& owner, const arrow::Schema& pinned,
+                             Waiter& waiter) {
+  ARROW_ASSIGN_OR_RAISE(const SchemaPtr stored,
+                        waiter.RetryFor([&] { return owner.table->Adopt(arrow::Schema({})); }));
+  Keying keying = KeyingOf(*owner.sink);
+  if (FindField(pinned, keying.order_by) >= 0 || IsMetadataColumn(keying.order_by))
+    keying.order_by.clear();
+  const arrow::Status fit = CheckKeying(keying, *stored);
+  if (fit.ok()) return fit;
+  ARROW_ASSIGN_OR_RAISE(const bool has_rows,
+                        waiter.RetryFor([&] { return owner.table->HasRows(); }));
+  return has_rows ? At("table " + Quoted(owner.name), fit) : arrow::Status::OK();
 }
 
 /// The first field of `wanted` that `have` holds with another type, as a message; or "".
@@ -105,16 +121,23 @@ Keying KeyingOf(const TableSink& sink) {
   return keying;
 }
 
+arrow::Result<Faults> WriteRows(const TableSink& sink, Sink& table,
+                                const std::shared_ptr<arrow::RecordBatch>& rows) {
+  const bool appends = sink.key.empty() && !sink.key_is_group;
+  return appends ? table.Write(rows) : table.Upsert(rows, KeyingOf(sink));
+}
+
 arrow::Status PrepareTable(const TableSink& sink, Sink& table, const SchemaPtr& schema,
                            Waiter& waiter) {
   ARROW_ASSIGN_OR_RAISE(auto rows, EmptyBatch(schema));
   ARROW_ASSIGN_OR_RAISE(rows, RowsForTable(sink, rows));
-  return waiter.Retry([&] { return table.Write(rows).status(); });
+  return waiter.Retry([&] { return WriteRows(sink, table, rows).status(); });
 }
 
 arrow::Result<SourceColumns> SourceColumns::Make(const Source& source, std::vector<Owner> owners,
-                                                 Waiter& waiter) {
+                                                 Waiter& waiter, bool marks_absences) {
   SourceColumns columns;
+  columns.marks_absences_ = marks_absences;
   columns.owners_ = std::move(owners);
   columns.schema_ = columns.pinned_ = source.decoder->columns();
   ARROW_RETURN_NOT_OK(source.decoder->grows() ? columns.StartGrowing(source, waiter)
@@ -135,11 +158,14 @@ arrow::Status SourceColumns::StartDeclared(Waiter& waiter) {
       }
     }
   }
-  schema_ = arrow::schema(std::move(fields));
+  SetColumns(std::move(fields), *schema_);
   return arrow::Status::OK();
 }
 
 arrow::Status SourceColumns::StartGrowing(const Source& source, Waiter& waiter) {
+  for (const Owner& owner : owners_) {
+    if (!owner.sink->key.empty()) ARROW_RETURN_NOT_OK(CheckStoredKey(owner, *pinned_, waiter));
+  }
   if (source.sampled_columns) return Adopt(source.sampled_columns, waiter);
   // A new table waits for the first records, so that it is created whole.
   for (const Owner& owner : owners_) {
@@ -177,8 +203,15 @@ arrow::Status SourceColumns::Adopt(SchemaPtr proposed, Waiter& waiter) {
     const FieldPtr pin = pinned.Like(*field);
     if (pin && !pin->nullable()) field = field->WithNullable(false);
   }
-  schema_ = arrow::schema(std::move(fields), proposed->metadata());
+  SetColumns(std::move(fields), *proposed);
   return arrow::Status::OK();
+}
+
+void SourceColumns::SetColumns(arrow::FieldVector fields, const arrow::Schema& like) {
+  for (FieldPtr& field : fields) {
+    if (marks_absences_ && field->nullable()) field = WithTag(*field, kHasDefaultTag, "true");
+  }
+  schema_ = arrow::schema(std::move(fields), like.metadata());
 }
 
 }  // namespace tailrace

@@ -19,6 +19,10 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
 
 Keying KeyingOf(const TableSink& sink);
 
+/// Appends or upserts rows that `RowsForTable` gave.
+arrow::Result<Faults> WriteRows(const TableSink& sink, Sink& table,
+                                const std::shared_ptr<arrow::RecordBatch>& rows);
+
 /// Makes the table ready for batches of `schema`, so that a misfit is refused before any is read.
 arrow::Status PrepareTable(const TableSink& sink, Sink& table,
                            const std::shared_ptr<arrow::Schema>& schema, Waiter& waiter);
@@ -33,9 +37,10 @@ class SourceColumns {
     std::string name;
   };
 
-  /// The source and the owners' pointers must outlive the result.
+  /// The source and the owners' pointers must outlive the result. With `marks_absences`, the
+  /// decoder is asked to tell a missing field from a null in every column.
   static arrow::Result<SourceColumns> Make(const Source& source, std::vector<Owner> owners,
-                                           Waiter& waiter);
+                                           Waiter& waiter, bool marks_absences = false);
 
   const std::shared_ptr<arrow::Schema>& schema() const { return schema_; }
   bool has_owners() const { return !owners_.empty(); }
@@ -49,8 +54,10 @@ class SourceColumns {
  private:
   arrow::Status StartDeclared(Waiter& waiter);
   arrow::Status StartGrowing(const Source& source, Waiter& waiter);
+  void SetColumns(arrow::FieldVector fields, const arrow::Schema& like);
 
   std::vector<Owner> owners_;
+  bool marks_absences_ = false;
   std::shared_ptr<arrow::Schema> pinned_;
   std::shared_ptr<arrow::Schema> schema_;
 };

@@ -10,6 +10,7 @@
 #include "codec/conform.h"
 #include "tailrace/base/status.h"
 #include "topology/execution.h"
+#include "topology/memory_table.h"
 
 namespace tailrace {
 namespace {
@@ -19,53 +20,6 @@ TestRecord Own(const RecordView& record) {
   return {record.key.transform(copy), record.value.transform(copy), record.timestamp_ms,
           std::string(record.headers)};
 }
-
-/// Takes every proposal as it comes.
-class MemoryTable : public Sink {
- public:
-  arrow::Result<std::shared_ptr<arrow::Schema>> Adopt(const arrow::Schema& proposed) override {
-    arrow::FieldVector fields = schema_->fields();
-    for (const auto& field : proposed.fields()) {
-      const int index = schema_->GetFieldIndex(field->name());
-      (index < 0 ? fields.emplace_back() : fields[index]) = field;
-    }
-    return schema_ = arrow::schema(std::move(fields));
-  }
-
-  arrow::Result<Faults> Write(const std::shared_ptr<arrow::RecordBatch>& rows) override {
-    ARROW_RETURN_NOT_OK(Adopt(*rows->schema()));
-    if (rows->num_rows() > 0) batches_.push_back(rows);
-    return Faults();
-  }
-
-  arrow::Result<bool> HasRows() override { return committed_ > 0; }
-
-  void Settle(bool commit) {
-    if (commit) committed_ = batches_.size();
-    batches_.resize(committed_);
-  }
-
-  arrow::Result<std::shared_ptr<arrow::Table>> Read() const {
-    arrow::RecordBatchVector parts;
-    ARROW_ASSIGN_OR_RAISE(parts.emplace_back(), EmptyBatch(schema_));
-    for (const auto& batch : batches_) {
-      arrow::ArrayVector columns;
-      for (const auto& field : schema_->fields()) {
-        auto& column = columns.emplace_back(batch->GetColumnByName(field->name()));
-        if (!column) column = std::make_shared<arrow::NullArray>(batch->num_rows());
-        if (column->type()->Equals(field->type())) continue;
-        ARROW_ASSIGN_OR_RAISE(column, Conform(column, field->type()));
-      }
-      parts.push_back(arrow::RecordBatch::Make(schema_, batch->num_rows(), std::move(columns)));
-    }
-    return arrow::Table::FromRecordBatches(parts);
-  }
-
- private:
-  std::shared_ptr<arrow::Schema> schema_ = arrow::schema(arrow::FieldVector());
-  arrow::RecordBatchVector batches_;
-  size_t committed_ = 0;
-};
 
 class MemoryOutputs : public Outputs {
  public:
