@@ -12,15 +12,6 @@
 namespace tailrace {
 namespace {
 
-std::shared_ptr<arrow::BinaryArray> WithSlack(const std::shared_ptr<arrow::BinaryArray>& values) {
-  const auto& data = values->value_data();
-  const int64_t end = values->value_offset(values->length());
-  if (data && data->capacity() >= end + ByteBuffer::kSlackBytes) return values;
-  BytesBuilder copy;
-  for (const auto value : *values) copy.Append(value);
-  return copy.Finish();
-}
-
 class Grouper {
  public:
   Grouper(FrameGroups& groups, Part part) : groups_(groups), header_name_(FrameHeader(part)) {}
@@ -90,6 +81,15 @@ class Grouper {
 };
 
 }  // namespace
+
+std::shared_ptr<arrow::BinaryArray> WithSlack(const std::shared_ptr<arrow::BinaryArray>& values) {
+  const auto& data = values->value_data();
+  const int64_t end = values->value_offset(values->length());
+  if (data && data->capacity() >= end + ByteBuffer::kSlackBytes) return values;
+  BytesBuilder copy;
+  for (const auto value : *values) copy.Append(value);
+  return copy.Finish();
+}
 
 void FrameGroups::Reject(const FrameGroup& group, Reason reason, std::string_view detail) {
   for (const int32_t record : group.records) faults.Add(record, reason, detail);

@@ -38,6 +38,9 @@ struct FrameGroups {
   void Reject(const FrameGroup& group, Reason reason, std::string_view detail);
 };
 
+/// The same values, copied unless `ByteBuffer::kSlackBytes` may be read past them.
+std::shared_ptr<arrow::BinaryArray> WithSlack(const std::shared_ptr<arrow::BinaryArray>& values);
+
 /// Without `look_for_frames`, all records are bare.
 FrameGroups GroupByFrame(const Records& records, Part part, bool look_for_frames);
 
