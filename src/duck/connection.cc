@@ -31,6 +31,13 @@ constexpr std::pair<const char*, const char*> kSettings[] = {
 // These need the built-in extensions, which load after `kSettings` apply.
 constexpr const char* kLastSettings =
     "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian';"
+    // These only let DuckDB point at a mistake in a query as the user wrote it.
+    "CREATE MACRO tumble(t, size) AS TABLE SELECT *, now() AS window_start, now() AS window_end "
+    "FROM query_table(t);"
+    "CREATE MACRO hop(t, size, slide) AS TABLE SELECT *, now() AS window_start, now() AS "
+    "window_end FROM query_table(t);"
+    "CREATE MACRO session(t, gap) AS TABLE SELECT *, now() AS window_start, now() AS window_end "
+    "FROM query_table(t);"
     "SET lock_configuration = true";
 
 struct Error {

@@ -25,7 +25,6 @@ constexpr Names<13> kRowExpressions = {
 constexpr Names<4> kPlainTables = {"EMPTY", "EXPRESSION_LIST", "JOIN", "SUBQUERY"};
 constexpr Names<5> kTableFunctions = {"unnest", "json_each", "json_tree", "range",
                                       "generate_series"};
-constexpr Names<3> kWindows = {"tumble", "hop", "session"};
 constexpr Names<2> kUnnests = {"unnest", "unlist"};
 // These change or describe the database, or the statement as we rewrote it.
 constexpr Names<8> kNotAboutRows = {"current_query", "currval",  "json_serialize_plan",
@@ -52,6 +51,11 @@ arrow::Result<Catalog> ReadCatalog() {
       catalog.macros.emplace(row[0], row[1]);
     }
   }
+  return catalog;
+}
+
+const arrow::Result<Catalog>& TheCatalog() {
+  static const arrow::Result<Catalog> catalog = ReadCatalog();
   return catalog;
 }
 
@@ -111,7 +115,7 @@ class Checker {
   }
 
   arrow::Status CheckCall(const Tree& call, Place place) {
-    static const arrow::Result<Catalog> catalog = ReadCatalog();
+    const arrow::Result<Catalog>& catalog = TheCatalog();
     ARROW_RETURN_NOT_OK(catalog);
     const std::string name = Lower(TextOf(call, "function_name"));
     if (std::ranges::contains(kNotAboutRows, name)) {
@@ -153,7 +157,9 @@ class Checker {
     if (kind != "TABLE_FUNCTION") return Refuse(table, "DESCRIBE, SHOW or SUMMARIZE");
     const std::string name = TableFunctionName(table);
     if (std::ranges::contains(kTableFunctions, name)) return arrow::Status::OK();
-    if (std::ranges::contains(kWindows, name)) return Refuse(table, "the window " + name + "()");
+    if (IsStreamFunction(table)) {
+      return Fault(table, name + "() belongs in FROM, with a source, view or subquery first");
+    }
     return Fault(table, fmt::format("{} is not available: a query reads no files, only sources, "
                                     "views and the table functions {}",
                                     InMacro("the table function " + Printable(name) + "()"),
@@ -179,6 +185,12 @@ arrow::Status CheckScalar(std::string_view text) {
   }
   // Any other clause fails to parse once the text is put in brackets.
   return Checker(user).Visit(query["select_list"], Place::kScalar);
+}
+
+arrow::Result<bool> IsAggregate(const Tree& expression) {
+  if (TextOf(expression, "class") != "FUNCTION") return false;
+  ARROW_RETURN_NOT_OK(TheCatalog());
+  return TheCatalog()->aggregates.contains(Lower(TextOf(expression, "function_name")));
 }
 
 arrow::Status CheckRowLocal(const Tree& expressions, UserText user) {

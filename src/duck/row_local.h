@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include <arrow/status.h>
+#include <arrow/result.h>
 
 #include "duck/syntax.h"
 
@@ -13,6 +13,9 @@ namespace tailrace::duck {
 
 /// `text` is one expression that gives one value for each row.
 arrow::Status CheckScalar(std::string_view text);
+
+/// Whether `expression` itself calls an aggregate function, without OVER.
+arrow::Result<bool> IsAggregate(const Tree& expression);
 
 /// `expressions`, which are evaluated on a stream's rows, may give several values for each.
 arrow::Status CheckRowLocal(const Tree& expressions, UserText user);

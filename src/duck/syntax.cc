@@ -66,6 +66,24 @@ void PinConstantType(Tree& constant) {
                    {"try_cast", false}});
 }
 
+// So that the stream in `tumble(orders, ...)` is found, and a CTE expanded, like any other.
+void NameToSubquery(Tree& call) {
+  Tree& arguments = call["function"]["children"];
+  if (arguments.empty() || TextOf(arguments[0], "class") != "COLUMN_REF") return;
+  const std::vector<std::string> path = arguments[0]["column_names"];
+  Tree table = TableNamed(path.back());
+  table["query_location"] = arguments[0]["query_location"];
+  if (path.size() > 1) table["schema_name"] = path[path.size() - 2];
+  if (path.size() > 2) table["catalog_name"] = path[0];
+  if (!Has(call, "alias")) call["alias"] = path.back();
+  arguments[0] = {{"class", "SUBQUERY"},
+                  {"type", "SUBQUERY"},
+                  {"alias", ""},
+                  {"subquery_type", "SCALAR"},
+                  {"comparison_type", "INVALID"},
+                  {"subquery", {{"node", SelectAll(std::move(table))}}}};
+}
+
 // Leaves a tree without CTEs, that `Render` prints faithfully.
 class Normalizer {
  public:
@@ -78,6 +96,7 @@ class Normalizer {
       return arrow::Status::OK();
     }
     if (TextOf(tree, "type") == "BASE_TABLE") return Expand(tree);
+    if (IsStreamFunction(tree)) NameToSubquery(tree);
     if (TextOf(tree, "type") == "RECURSIVE_CTE_NODE") {
       return FaultIn(tree, "a recursive CTE cannot stream", user_);
     }
@@ -141,6 +160,43 @@ arrow::Result<std::string> Render(const Tree& query) {
   return Call("json_deserialize_sql", statements.dump());
 }
 
+arrow::Result<Tree> ParseExpression(const std::string& sql) {
+  ARROW_ASSIGN_OR_RAISE(Tree query, ParseQuery("SELECT " + sql, {}));
+  return std::move(query["select_list"][0]);
+}
+
+arrow::Result<std::string> RenderExpression(Tree expression) {
+  constexpr std::string_view kSelect = "SELECT ";
+  static const Tree no_table = {{"type", "EMPTY"}};
+  Tree query = SelectAll(no_table);
+  expression["alias"] = "";
+  query["select_list"][0] = std::move(expression);
+  ARROW_ASSIGN_OR_RAISE(const std::string sql, Render(query));
+  return sql.substr(kSelect.size());
+}
+
+Tree ColumnRef(const std::vector<std::string>& path) {
+  return {{"class", "COLUMN_REF"}, {"type", "COLUMN_REF"}, {"alias", ""}, {"column_names", path}};
+}
+
+Tree TableNamed(std::string_view name, std::string_view alias) {
+  return {{"type", "BASE_TABLE"}, {"alias", alias},
+          {"sample", nullptr},    {"query_location", std::string::npos},
+          {"table_name", name},   {"column_name_alias", Tree::array()}};
+}
+
+Tree SelectAll(Tree table) {
+  // DuckDB has parsed whatever `table` came from, so it is running.
+  static const Tree star = [] {
+    Tree query = ParseStatement("SELECT *", {}).ValueOrDie();
+    query["select_list"][0]["query_location"] = std::string::npos;
+    return query;
+  }();
+  Tree query = star;
+  query["from_table"] = std::move(table);
+  return query;
+}
+
 arrow::Status KeepName(Tree& item, const Tree& original) {
   if (Has(original, "alias") || item == original) return arrow::Status::OK();
   bool expands = false;
@@ -153,11 +209,7 @@ arrow::Status KeepName(Tree& item, const Tree& original) {
     item["alias"] = original["column_names"].back();
     return arrow::Status::OK();
   }
-  constexpr std::string_view kSelect = "SELECT ";
-  ARROW_ASSIGN_OR_RAISE(Tree query, ParseStatement("SELECT 1", {}));
-  query["select_list"][0] = original;
-  ARROW_ASSIGN_OR_RAISE(const std::string sql, Render(query));
-  item["alias"] = sql.substr(kSelect.size());
+  ARROW_ASSIGN_OR_RAISE(item["alias"], RenderExpression(original));
   return arrow::Status::OK();
 }
 
@@ -194,6 +246,12 @@ arrow::Status FaultIn(const Tree& tree, std::string message, UserText user) {
 
 std::string TableFunctionName(const Tree& table) {
   return Lower(TextOf(table["function"], "function_name"));
+}
+
+bool IsStreamFunction(const Tree& table) {
+  if (TextOf(table, "type") != "TABLE_FUNCTION") return false;
+  const std::string name = TableFunctionName(table);
+  return name == "tumble" || name == "hop" || name == "session" || name == "deduplicate";
 }
 
 }  // namespace tailrace::duck

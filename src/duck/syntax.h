@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <arrow/result.h>
 #include <nlohmann/json.hpp>
@@ -20,6 +21,17 @@ inline arrow::Result<Tree> ParseQuery(const std::string& sql) { return ParseQuer
 
 /// SQL for a query node.
 arrow::Result<std::string> Render(const Tree& query);
+
+/// Parses one expression of our own making.
+arrow::Result<Tree> ParseExpression(const std::string& sql);
+/// SQL for an expression, without its alias.
+arrow::Result<std::string> RenderExpression(Tree expression);
+
+Tree ColumnRef(const std::vector<std::string>& path);
+/// A FROM item that reads the relation `name`.
+Tree TableNamed(std::string_view name, std::string_view alias = {});
+/// `SELECT * FROM table`.
+Tree SelectAll(Tree table);
 
 /// Gives `item` of a select list, which was `original`, the column name that `original` had.
 arrow::Status KeepName(Tree& item, const Tree& original);
@@ -44,5 +56,9 @@ void Walk(MaybeConstTree& tree, const Visit& visit) {
 
 /// The name of the function that a `TABLE_FUNCTION` calls, in lower case.
 std::string TableFunctionName(const Tree& table);
+
+/// Whether a FROM item calls `tumble`, `hop`, `session` or `deduplicate`. `ParseQuery` makes the
+/// first argument of those a subquery, if it was a name.
+bool IsStreamFunction(const Tree& table);
 
 }  // namespace tailrace::duck

@@ -66,7 +66,12 @@ SchemaPtr SchemaOf(const std::vector<Slot>& slots, const arrow::Schema& input,
 Transform Project(std::vector<Slot> slots, const arrow::Schema& input) {
   AddInputColumns(input, /*metadata=*/true, slots);
   const SchemaPtr output = SchemaOf(slots, input);
-  return {output, [output, slots = std::move(slots)](const Batch& batch) -> arrow::Result<Batch> {
+  std::map<std::string, std::string> copies;
+  for (const Slot& slot : slots) {
+    if (slot.input_index >= 0) copies[slot.name] = slot.name;
+  }
+  return {output,
+          [output, slots = std::move(slots)](const Batch& batch) -> arrow::Result<Batch> {
             arrow::ArrayDataVector columns;
             columns.reserve(slots.size());
             for (const Slot& slot : slots) {
@@ -81,7 +86,8 @@ Transform Project(std::vector<Slot> slots, const arrow::Schema& input) {
             auto schema = output ? output : SchemaOf(slots, *batch->schema(), columns);
             return arrow::RecordBatch::Make(std::move(schema), batch->num_rows(),
                                             std::move(columns));
-          }};
+          },
+          std::move(copies)};
 }
 
 arrow::Result<Transform> PlanSelect(const std::vector<Column>& columns, const SchemaPtr& input) {

@@ -43,21 +43,25 @@ arrow::Result<Transform> PlanWhere(const std::string& sql,
                                    const std::shared_ptr<arrow::Schema>& input) {
   ARROW_RETURN_NOT_OK(duck::CheckScalar(sql));
   ARROW_ASSIGN_OR_RAISE(const auto query, duck::Where(sql, input));
-  return Transform{input, [query](const Batch& batch) -> arrow::Result<Batch> {
+  return Transform{input,
+                   [query](const Batch& batch) -> arrow::Result<Batch> {
                      ARROW_ASSIGN_OR_RAISE(auto kept, query->Run(*batch));
                      return KeepRows(batch, std::move(kept.rows));
-                   }};
+                   },
+                   CopiesOfAll(*input)};
 }
 
 arrow::Result<Transform> PlanMask(const Formula& predicate,
                                   const std::shared_ptr<arrow::Schema>& input) {
   ARROW_ASSIGN_OR_RAISE(const BoundFormula bound, Bind(predicate, input));
   if (bound.type) ARROW_RETURN_NOT_OK(CheckBoolean(*bound.type));
-  return Transform{input, [bound](const Batch& batch) -> arrow::Result<Batch> {
+  return Transform{input,
+                   [bound](const Batch& batch) -> arrow::Result<Batch> {
                      ARROW_ASSIGN_OR_RAISE(const auto mask, bound.evaluate(*batch));
                      ARROW_RETURN_NOT_OK(CheckBoolean(*mask->type()));
                      return KeepRows(batch, TrueRows(arrow::BooleanArray(mask->data())));
-                   }};
+                   },
+                   CopiesOfAll(*input)};
 }
 
 }  // namespace

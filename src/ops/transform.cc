@@ -43,6 +43,12 @@ class TransformOperator final : public Operator {
     return plan->output;
   }
 
+  std::string CopiedFrom(const std::shared_ptr<arrow::Schema>& input,
+                         const std::string& column) const override {
+    const auto plan = input ? plans_->For(input).ValueOr(nullptr) : nullptr;
+    return plan && plan->copied_from.contains(column) ? plan->copied_from.at(column) : "";
+  }
+
   bool concurrent() const override { return true; }
 
  private:
@@ -50,6 +56,12 @@ class TransformOperator final : public Operator {
 };
 
 }  // namespace
+
+std::map<std::string, std::string> CopiesOfAll(const arrow::Schema& schema) {
+  std::map<std::string, std::string> copies;
+  for (const auto& field : schema.fields()) copies[field->name()] = field->name();
+  return copies;
+}
 
 std::shared_ptr<Operator> MakeTransformOperator(Plans::Planner planner) {
   return std::make_shared<TransformOperator>(

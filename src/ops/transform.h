@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <string>
 
 #include <arrow/result.h>
 #include <arrow/type_fwd.h>
@@ -19,7 +21,12 @@ struct Transform {
   std::function<arrow::Result<std::shared_ptr<arrow::RecordBatch>>(
       const std::shared_ptr<arrow::RecordBatch>&)>
       apply;
+  /// As `Operator::CopiedFrom` gives it, by output column.
+  std::map<std::string, std::string> copied_from;
 };
+
+/// The `copied_from` of a step that leaves its columns as they are.
+std::map<std::string, std::string> CopiesOfAll(const arrow::Schema& schema);
 
 /// A concurrent operator that plans once for each input schema, for all partitions together. A
 /// failure to plan is a configuration fault.

@@ -1,5 +1,6 @@
 #include "sql/stateless_plan.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <utility>
@@ -105,9 +106,14 @@ arrow::Result<Transform> PlanStateless(const ViewQuery& query,
     fields.push_back(AsPayload(field));
   }
   ARROW_RETURN_NOT_OK(CheckDistinct(fields));
-  for (const auto& metadata : MetadataFields()) {
+  const bool all_timed = std::ranges::all_of(relations, [](const Relation& relation) {
+    return relation.schema->GetFieldIndex(kEventTimeColumn) >= 0;
+  });
+  arrow::FieldVector passed = MetadataFields();
+  if (!merged || all_timed) passed.append_range(HiddenFields());
+  for (const auto& metadata : passed) {
     const int source = input.GetFieldIndex(metadata->name());
-    if (source < 0 && !merged) continue;
+    if (source < 0 && (!merged || metadata->name() == kChangeColumn)) continue;
     plan.slots.push_back({source < 0 ? From::kNowhere : From::kInput, source});
     fields.push_back(source < 0 ? metadata : input.field(source));
   }
@@ -117,7 +123,13 @@ arrow::Result<Transform> PlanStateless(const ViewQuery& query,
     ARROW_ASSIGN_OR_RAISE(plan.query,
                           duck::Query::Make(traced.sql, traced.inputs, traced.columns, computed));
   }
-  return Transform{plan.output, plan};
+  Transform transform{plan.output, plan};
+  for (int column = 0; column < std::ssize(plan.slots); ++column) {
+    const auto [from, index] = plan.slots[column];
+    if (from != From::kInput) continue;
+    transform.copied_from[plan.output->field(column)->name()] = input.field(index)->name();
+  }
+  return transform;
 }
 
 }  // namespace tailrace::sql

@@ -1,8 +1,13 @@
 #include "sql/streams.h"
 
 #include <algorithm>
+#include <set>
 #include <string>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
 #include "duck/row_local.h"
 
 namespace tailrace::sql {
@@ -113,7 +118,32 @@ std::vector<const Tree*> RelationsIn(const Tree& tree) {
   return tables;
 }
 
+std::string FullName(const Tree& table) {
+  std::vector<std::string_view> parts;
+  for (const char* part : {"catalog_name", "schema_name", "table_name"}) {
+    if (duck::Has(table, part)) parts.push_back(TextOf(table, part));
+  }
+  return fmt::format("{}", fmt::join(parts, "."));
+}
+
+std::vector<const Tree*> FirstMentions(const Tree& query) {
+  std::set<std::string> seen;
+  std::vector<const Tree*> tables;
+  for (const Tree* table : RelationsIn(query)) {
+    // A qualified name is kept even if it repeats a quoted one, so that it is refused.
+    if (seen.insert(Lower(FullName(*table))).second || duck::Has(*table, "schema_name")) {
+      tables.push_back(table);
+    }
+  }
+  return tables;
+}
+
 bool ReadsStream(const Tree& tree) { return !RelationsIn(tree).empty(); }
+
+Tree& StreamOf(Tree& table) {
+  if (TextOf(table, "type") != "JOIN") return table;
+  return StreamOf(table[ReadsStream(table["left"]) ? "left" : "right"]);
+}
 
 arrow::Status CheckStateless(const Tree& query, std::string_view sql) {
   return CheckQuery(query, {sql});

@@ -18,7 +18,9 @@
 namespace tailrace::sql {
 namespace {
 
+using duck::ColumnRef;
 using duck::Has;
+using duck::ParseExpression;
 using duck::TextOf;
 using duck::Tree;
 using Names = std::vector<std::string>;
@@ -31,15 +33,6 @@ std::string HiddenName(std::string_view name) { return Lower(name).append(kHidde
 
 arrow::Status Reserved() {
   return ConfigFault(fmt::format("column names that end in \"{}\" are reserved", kHiddenSuffix));
-}
-
-Tree ColumnRef(const Names& path) {
-  return {{"class", "COLUMN_REF"}, {"type", "COLUMN_REF"}, {"alias", ""}, {"column_names", path}};
-}
-
-arrow::Result<Tree> ParseExpression(const std::string& sql) {
-  ARROW_ASSIGN_OR_RAISE(Tree query, duck::ParseQuery("SELECT " + sql, {}));
-  return std::move(query["select_list"][0]);
 }
 
 std::string Joined(const Names& names, std::string (*quote)(std::string_view)) {
@@ -68,12 +61,6 @@ std::vector<duck::InputColumn> PayloadColumns(const arrow::Schema& schema) {
   auto columns = duck::AllColumns(schema);
   std::erase_if(columns, [](const auto& column) { return IsMetadataColumn(column.name); });
   return columns;
-}
-
-// The one table of a FROM clause that reads a stream.
-Tree& StreamOf(Tree& table) {
-  if (TextOf(table, "type") != "JOIN") return table;
-  return StreamOf(table[ReadsStream(table["left"]) ? "left" : "right"]);
 }
 
 // Whether a FROM clause has a table called `alias`.
@@ -370,13 +357,20 @@ arrow::Result<TracedQuery> Trace(const ViewQuery& query, const std::vector<Relat
 
   // Only the rewritten query can see metadata through a subquery, so the two may fail differently.
   const std::string reason = FirstLine(traced.status());
-  const arrow::Status as_written = BindAsWritten(query.sql, relations, metadata);
+  const arrow::Status as_written =
+      query.sql.empty() ? arrow::Status::OK() : BindAsWritten(query.sql, relations, metadata);
   if (!as_written.ok() && (metadata.empty() || FirstLine(as_written) == reason)) return as_written;
   // As in `SELECT (SELECT sum(amount)) FROM orders`.
   if (reason.contains("GROUP BY clause")) {
     return duck::CannotStream(nullptr, "an aggregate of the stream's columns in a subquery", {});
   }
   return ConfigFault(reason);
+}
+
+arrow::Status WithPlace(const arrow::Status& fault, const ViewQuery& query,
+                        const std::vector<Relation>& relations) {
+  const arrow::Status as_written = BindAsWritten(query.sql, relations, NamedMetadata(query.tree));
+  return !as_written.ok() && FirstLine(as_written) == fault.message() ? as_written : fault;
 }
 
 }  // namespace tailrace::sql

@@ -25,4 +25,8 @@ struct TracedQuery {
 /// A failure is a configuration fault, in terms of the user's text.
 arrow::Result<TracedQuery> Trace(const ViewQuery& query, const std::vector<Relation>& relations);
 
+/// `fault`, with its place in the text if DuckDB finds the same fault in the query as written.
+arrow::Status WithPlace(const arrow::Status& fault, const ViewQuery& query,
+                        const std::vector<Relation>& relations);
+
 }  // namespace tailrace::sql

@@ -11,6 +11,7 @@ namespace tailrace::sql {
 
 /// A view's query, admitted by `CheckStateless`.
 struct ViewQuery {
+  /// What the user wrote; empty if `tree` is not that.
   std::string sql;
   duck::Tree tree;
 };
