@@ -9,6 +9,7 @@
 #include "lake/catalog_tables.h"
 #include "lake/live_rows.h"
 #include "lake/location.h"
+#include "lake/schema_plan.h"
 #include "lake/snapshot.h"
 #include "lake/stored_type.h"
 #include "lake/table.h"
@@ -21,7 +22,24 @@ namespace {
 constexpr const char* kDuckLakeVersion = "1.0";
 constexpr int64_t kSideTablesVersion = 1;
 
-arrow::Result<std::string> Setting(Transaction& transaction, const char* key) {
+/// Null if the catalog is a file that does not exist.
+arrow::Result<std::unique_ptr<SqlConnection>> Connect(const Location& location, bool create) {
+  if (location.dialect == Dialect::kPostgres) {
+    return ConnectPostgres(location.catalog, location.shown);
+  }
+  const Storage local;
+  ARROW_ASSIGN_OR_RAISE(const bool has_file, local.Exists(location.catalog));
+  if (!has_file) {
+    if (!create) return nullptr;
+    ARROW_RETURN_NOT_OK(local.CreateFolder(std::filesystem::path(location.catalog).parent_path()));
+  }
+  if (location.dialect == Dialect::kDuckDb) return ConnectDuckDb(location.catalog);
+  return ConnectSqlite(location.catalog);
+}
+
+}  // namespace
+
+arrow::Result<std::string> ReadSetting(Transaction& transaction, const char* key) {
   ARROW_ASSIGN_OR_RAISE(
       const SqlValue value,
       transaction.Value("SELECT value FROM ducklake_metadata WHERE key = ? AND scope IS NULL",
@@ -29,43 +47,47 @@ arrow::Result<std::string> Setting(Transaction& transaction, const char* key) {
   return value.text();
 }
 
-}  // namespace
-
 arrow::Result<bool> HasSideTables(Transaction& transaction) {
   return transaction.connection().HasTable("tailrace_metadata");
 }
 
-Catalog::Catalog(std::unique_ptr<SqlConnection> connection, const std::string& path, Clock& clock)
+arrow::Result<std::optional<int64_t>> PausedSinceUs(Transaction& transaction) {
+  ARROW_ASSIGN_OR_RAISE(const bool known, HasSideTables(transaction));
+  if (!known) return std::nullopt;
+  return transaction.Value("SELECT paused_since FROM tailrace_metadata").Map(ParseTime);
+}
+
+Catalog::Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown, S3Settings s3,
+                 Clock& clock)
     : connection_(std::move(connection)),
-      place_(fmt::format("the lake at \"{}\"", Printable(path))),
-      clock_(clock) {}
+      place_(fmt::format("the lake at \"{}\"", Printable(shown))),
+      clock_(clock),
+      storage_(std::move(s3)) {}
 
 arrow::Result<std::shared_ptr<Catalog>> Catalog::Open(const LakeOptions& options, bool create,
                                                       Clock& clock) {
   ARROW_ASSIGN_OR_RAISE(const Location location, Locate(options));
-  const auto needs_data = [&] {
-    return ConfigFault(fmt::format(
-        "there is no lake at \"{}\", and a new one needs a folder for its files. Check the "
-        "catalog's path, or give that folder as `data`",
-        Printable(location.catalog_path)));
-  };
-  const Storage local;
-  ARROW_ASSIGN_OR_RAISE(const bool has_file, local.Exists(location.catalog_path));
-  if (!has_file) {
-    if (!create) return nullptr;
-    if (location.data_path.empty()) return needs_data();
-    ARROW_RETURN_NOT_OK(
-        local.CreateFolder(std::filesystem::path(location.catalog_path).parent_path()));
+  const bool may_create = create && !location.data_path.empty();
+  ARROW_ASSIGN_OR_RAISE(auto connection, Connect(location, may_create));
+  if (connection) {
+    auto catalog =
+        std::make_shared<Catalog>(std::move(connection), location.shown, options.s3, clock);
+    ARROW_ASSIGN_OR_RAISE(bool found, catalog->Load(location.data_path));
+    if (!found && may_create) {
+      ARROW_RETURN_NOT_OK(catalog->Create(location.data_path));
+      ARROW_ASSIGN_OR_RAISE(found, catalog->Load(location.data_path));
+    }
+    // Wrong keys should show before any record is read.
+    if (found && create && IsRemote(catalog->data_path_)) {
+      ARROW_RETURN_NOT_OK(catalog->storage_.CreateFolder(catalog->data_path_));
+    }
+    if (found) return catalog;
   }
-  ARROW_ASSIGN_OR_RAISE(auto connection, ConnectSqlite(location.catalog_path));
-  auto catalog = std::make_shared<Catalog>(std::move(connection), location.catalog_path, clock);
-  ARROW_ASSIGN_OR_RAISE(const bool found, catalog->Load(location.data_path));
-  if (found) return catalog;
   if (!create) return nullptr;
-  if (location.data_path.empty()) return needs_data();
-  ARROW_RETURN_NOT_OK(catalog->Create(location.data_path));
-  ARROW_RETURN_NOT_OK(catalog->Load(location.data_path));
-  return catalog;
+  return ConfigFault(fmt::format(
+      "there is no lake at \"{}\", and a new one needs a folder for its files. Check the "
+      "catalog's path, or give that folder as `data`",
+      Printable(location.shown)));
 }
 
 arrow::Result<bool> Catalog::Load(const std::string& wanted_data_path) {
@@ -78,13 +100,12 @@ arrow::Result<bool> Catalog::Load(const std::string& wanted_data_path) {
         place_, " is a database that holds other tables, and no DuckLake catalog. Nothing was ",
         "changed. Give the path of a lake's catalog, or of a file that does not exist yet");
   }
-  ARROW_RETURN_NOT_OK(CheckFormat(transaction));
-  ARROW_ASSIGN_OR_RAISE(const std::string stored, Setting(transaction, "data_path"));
+  ARROW_ASSIGN_OR_RAISE(const bool known, CheckFormat(transaction));
+  ARROW_ASSIGN_OR_RAISE(const std::string stored, ReadSetting(transaction, "data_path"));
   const auto data_path = ResolveDataPath(stored, wanted_data_path);
   ARROW_RETURN_NOT_OK(At(place_, data_path.status()));
   data_path_ = *data_path;
   // DuckLake has no id of its own. The first schema's serves, and our first write keeps it.
-  ARROW_ASSIGN_OR_RAISE(const bool known, HasSideTables(transaction));
   ARROW_ASSIGN_OR_RAISE(
       const SqlValue id,
       transaction.Value(known ? "SELECT lake_id FROM tailrace_metadata"
@@ -95,7 +116,7 @@ arrow::Result<bool> Catalog::Load(const std::string& wanted_data_path) {
 
 arrow::Status Catalog::Create(const std::string& data_path) {
   ARROW_RETURN_NOT_OK(storage_.CreateFolder(data_path));
-  ARROW_ASSIGN_OR_RAISE(auto transaction, Transaction::Begin(mutex_, *connection_, Access::kWrite));
+  ARROW_ASSIGN_OR_RAISE(auto transaction, Begin(Access::kWrite));
   ARROW_ASSIGN_OR_RAISE(const bool vacant, connection_->IsVacant());
   if (!vacant) return arrow::Status::OK();  // Another process was quicker.
   ARROW_RETURN_NOT_OK(CreateDuckLakeTables(*connection_));
@@ -110,42 +131,64 @@ arrow::Status Catalog::Create(const std::string& data_path) {
                       snapshot.next_catalog_id++, NewUuid(), snapshot.id, true));
   snapshot.changes.emplace("created_schema:\"main\"");
   ARROW_RETURN_NOT_OK(snapshot.Finish(transaction, "Create the lake"));
-  return transaction.Commit();
+  return transaction.CommitRepeatable();
 }
 
-arrow::Status Catalog::CheckFormat(Transaction& transaction) const {
-  ARROW_ASSIGN_OR_RAISE(const std::string version, Setting(transaction, "version"));
+arrow::Result<bool> Catalog::CheckFormat(Transaction& transaction) const {
+  ARROW_ASSIGN_OR_RAISE(const std::string version, ReadSetting(transaction, "version"));
   if (version != kDuckLakeVersion) {
     return arrow::Status::Invalid(
         place_, " has DuckLake version ", Quoted(version), ", and Tailrace writes only ",
         kDuckLakeVersion, ". Nothing was changed. ",
         version < kDuckLakeVersion
-            ? "Upgrade it by attaching it in DuckDB 1.5.2 or a later 1.5 with AUTOMATIC_MIGRATION"
+            ? "Upgrade it by attaching it in DuckDB 1.5.2 or a later 1.5 with AUTOMATIC_MIGRATION, "
+              "after which older DuckDBs, and the Java connector, cannot use it"
             : "Use another lake, or a Tailrace that knows this version");
   }
-  ARROW_ASSIGN_OR_RAISE(const std::string encrypted, Setting(transaction, "encrypted"));
+  ARROW_ASSIGN_OR_RAISE(const std::string encrypted, ReadSetting(transaction, "encrypted"));
   if (encrypted == "true") {
     return arrow::Status::Invalid(place_, " is encrypted, and Tailrace cannot write encrypted ",
                                   "files. Nothing was changed. Use a lake made without ENCRYPTED");
   }
   ARROW_ASSIGN_OR_RAISE(const bool known, HasSideTables(transaction));
-  if (!known) return arrow::Status::OK();
+  if (!known) return false;
   ARROW_ASSIGN_OR_RAISE(const SqlValue format,
                         transaction.Value("SELECT format_version FROM tailrace_metadata"));
-  if (format.integer() == kSideTablesVersion) return arrow::Status::OK();
+  if (format.integer() == kSideTablesVersion) return true;
   return arrow::Status::Invalid(place_, " keeps its positions in format ", Quoted(format.text()),
                                 ", and this Tailrace knows only format ", kSideTablesVersion,
                                 ". Nothing was changed. Upgrade Tailrace");
 }
 
-arrow::Result<Transaction> Catalog::Read() {
-  return Transaction::Begin(mutex_, *connection_, Access::kRead);
+arrow::Status Catalog::CheckNotPaused(Transaction& transaction) const {
+  if (ignores_pause_) return arrow::Status::OK();
+  ARROW_ASSIGN_OR_RAISE(const auto since_us, PausedSinceUs(transaction));
+  if (!since_us) return arrow::Status::OK();
+  return Retryable(fmt::format("{} has been paused since {}. `tailrace lake resume` ends that",
+                               place_, TimeText(*since_us)));
 }
 
+arrow::Result<Transaction> Catalog::Begin(Access access) {
+  return Transaction::Begin(mutex_, *connection_, access, listener_);
+}
+
+void Catalog::Listen(Transaction::Listener listener) {
+  const std::scoped_lock lock(mutex_);
+  listener_ = std::move(listener);
+}
+
+arrow::Result<Transaction> Catalog::Read() { return Begin(Access::kRead); }
+
 arrow::Result<Transaction> Catalog::Write() {
-  ARROW_ASSIGN_OR_RAISE(auto transaction, Transaction::Begin(mutex_, *connection_, Access::kWrite));
-  ARROW_RETURN_NOT_OK(CheckFormat(transaction));
-  ARROW_ASSIGN_OR_RAISE(const bool known, HasSideTables(transaction));
+  // Merely taking SQLite's lock would fail the write that DuckDB makes during a pause.
+  if (connection_->dialect() == Dialect::kSqlite) {
+    ARROW_ASSIGN_OR_RAISE(Transaction reading, Read());
+    ARROW_RETURN_NOT_OK(CheckFormat(reading));
+    ARROW_RETURN_NOT_OK(CheckNotPaused(reading));
+  }
+  ARROW_ASSIGN_OR_RAISE(auto transaction, Begin(Access::kWrite));
+  ARROW_ASSIGN_OR_RAISE(const bool known, CheckFormat(transaction));
+  ARROW_RETURN_NOT_OK(CheckNotPaused(transaction));
   if (!known) {
     ARROW_RETURN_NOT_OK(CreateSideTables(*connection_));
     ARROW_RETURN_NOT_OK(
@@ -197,5 +240,13 @@ arrow::Result<std::shared_ptr<Lake>> Lake::OpenIfExists(const LakeOptions& optio
 arrow::Status Lake::Check(const LakeOptions& options) { return lake::Locate(options).status(); }
 
 arrow::Status Lake::CheckColumns(const arrow::Schema& schema) { return lake::CheckFields(schema); }
+
+arrow::Status Lake::CheckPartitioning(const std::vector<std::string>& partition_by,
+                                      const arrow::Schema* schema) {
+  ARROW_ASSIGN_OR_RAISE(const auto keys, lake::ParsePartitionKeys(partition_by));
+  if (schema == nullptr) return arrow::Status::OK();
+  lake::FixedTypes fixed;
+  return lake::CheckPartitionKeys(keys, lake::PlanSchema({}, *schema, fixed).columns);
+}
 
 }  // namespace tailrace

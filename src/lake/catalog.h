@@ -2,11 +2,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include <arrow/result.h>
 
-#include "lake/storage.h"
+#include "base/storage.h"
 #include "lake/transaction.h"
 #include "tailrace/lake/lake.h"
 
@@ -19,7 +20,8 @@ class Catalog final : public Lake {
   static arrow::Result<std::shared_ptr<Catalog>> Open(const LakeOptions& options, bool create,
                                                       Clock& clock);
 
-  Catalog(std::unique_ptr<SqlConnection> connection, const std::string& path, Clock& clock);
+  Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown, S3Settings s3,
+          Clock& clock);
 
   const std::string& id() const override { return id_; }
   arrow::Result<Sample> Head(const std::string& table, int64_t max_rows) override;
@@ -27,7 +29,13 @@ class Catalog final : public Lake {
   /// A thread may have one transaction at a time.
   arrow::Result<Transaction> Read();
   /// Checks again that we may write to this lake, and adds the side tables if they are missing.
+  /// Retryable while the lake is paused.
   arrow::Result<Transaction> Write();
+
+  /// For the one who pauses and resumes, and for what they ask for meanwhile.
+  void IgnorePause() { ignores_pause_ = true; }
+  /// Replaces the one listener, which must not use the catalog.
+  void Listen(Transaction::Listener listener);
 
   /// Absolute, and ends in a slash.
   const std::string& data_path() const { return data_path_; }
@@ -35,20 +43,31 @@ class Catalog final : public Lake {
   Clock& clock() const { return clock_; }
 
  private:
-  /// False if the database is empty.
+  arrow::Result<Transaction> Begin(Access access);
+  /// False if there is no lake.
   arrow::Result<bool> Load(const std::string& wanted_data_path);
   arrow::Status Create(const std::string& data_path);
-  arrow::Status CheckFormat(Transaction& transaction) const;
+  /// Returns whether the side tables exist.
+  arrow::Result<bool> CheckFormat(Transaction& transaction) const;
+  arrow::Status CheckNotPaused(Transaction& transaction) const;
 
   std::mutex mutex_;
   const std::unique_ptr<SqlConnection> connection_;
+  Transaction::Listener listener_;
   /// For messages: `the lake at "…"`.
   const std::string place_;
   Clock& clock_;
   const Storage storage_;
   std::string data_path_;
   std::string id_;
+  bool ignores_pause_ = false;
 };
+
+/// One of the lake's own options, or "".
+arrow::Result<std::string> ReadSetting(Transaction& transaction, const char* key);
+
+/// When `lake pause` took hold, if it still does.
+arrow::Result<std::optional<int64_t>> PausedSinceUs(Transaction& transaction);
 
 /// Whether Tailrace has written to this lake.
 arrow::Result<bool> HasSideTables(Transaction& transaction);

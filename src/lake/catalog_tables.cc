@@ -1,11 +1,14 @@
 #include "lake/catalog_tables.h"
 
+#include <algorithm>
 #include <ranges>
 #include <span>
 #include <vector>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+
+#include "record/types.h"
 
 namespace tailrace::lake {
 namespace {
@@ -72,7 +75,8 @@ constexpr Layout kDuckLakeTables[] = {
                          "default_value:varchar default_value_type:varchar"}};
 
 constexpr Layout kSideTables[] = {
-    {"metadata", "format_version lake_id:varchar"},
+    {"metadata", "format_version lake_id:varchar paused_since:timestamptz"},
+    {"upkeep", "table_id owner:varchar until_us", "table_id"},
     {"stages", "pipeline:varchar stage:varchar last_epoch", "pipeline, stage"},
     {"positions", "pipeline:varchar stage:varchar topic:varchar partition_index next_offset "
                   "topic_id:varchar rekeyed:boolean owner_epoch",
@@ -81,13 +85,30 @@ constexpr Layout kSideTables[] = {
                "pipeline, stage, table_name"}};
 // clang-format on
 
-/// What every commit looks up in DuckLake's tables.
+/// What commits and upkeep look up in DuckLake's tables.
 constexpr std::pair<std::string_view, std::string_view> kIndexes[] = {
     {"table", "table_id"},
     {"column", "table_id, column_id"},
+    {"schema_versions", "table_id"},
+    {"inlined_data_tables", "table_id"},
     {"partition_info", "table_id"},
+    {"partition_column", "partition_id"},
     {"table_stats", "table_id"},
-    {"table_column_stats", "table_id, column_id"}};
+    {"table_column_stats", "table_id, column_id"},
+    {"data_file", "table_id, end_snapshot"},
+    {"delete_file", "table_id, end_snapshot"},
+    {"delete_file", "data_file_id"},
+    {"file_column_stats", "data_file_id"},
+    {"file_partition_value", "data_file_id"},
+    {"files_scheduled_for_deletion", "schedule_start"},
+    {"files_scheduled_for_deletion", "data_file_id"}};
+
+/// `type` is one of those in the layouts above.
+std::string CatalogType(Dialect dialect, std::string_view type) {
+  if (type == "int64") return "BIGINT";
+  if (dialect != Dialect::kSqlite) return std::string(type);
+  return type == "boolean" ? "BIGINT" : "VARCHAR";
+}
 
 arrow::Status CreateTables(SqlConnection& connection, std::string_view prefix,
                            std::span<const Layout> layouts) {
@@ -96,14 +117,15 @@ arrow::Status CreateTables(SqlConnection& connection, std::string_view prefix,
     for (const auto word : std::views::split(layout.columns, ' ')) {
       const std::string_view column(word);
       const size_t colon = column.find(':');
-      parts.push_back(fmt::format(
-          "\"{}\" {}", column.substr(0, colon),
-          connection.TypeFor(colon == column.npos ? "int64" : column.substr(colon + 1))));
+      parts.push_back(
+          fmt::format("\"{}\" {}", column.substr(0, colon),
+                      CatalogType(connection.dialect(),
+                                  colon == column.npos ? "int64" : column.substr(colon + 1))));
     }
     if (!layout.primary_key.empty()) {
       parts.push_back(fmt::format("PRIMARY KEY ({})", layout.primary_key));
     }
-    ARROW_RETURN_NOT_OK(connection.Query(
+    ARROW_RETURN_NOT_OK(connection.Run(
         fmt::format("CREATE TABLE {}{}({})", prefix, layout.name, fmt::join(parts, ", ")), {}));
   }
   return arrow::Status::OK();
@@ -117,12 +139,34 @@ arrow::Status CreateDuckLakeTables(SqlConnection& connection) {
 
 arrow::Status CreateSideTables(SqlConnection& connection) {
   for (const auto& [table, columns] : kIndexes) {
+    // DuckDB scans quickly enough, and could not migrate a table that has an index.
+    if (connection.dialect() == Dialect::kDuckDb) break;
     ARROW_RETURN_NOT_OK(connection.Query(
-        fmt::format("CREATE INDEX IF NOT EXISTS tailrace_{0}_index ON ducklake_{0}({1})", table,
-                    columns),
+        fmt::format("CREATE INDEX IF NOT EXISTS tailrace_{0}_by_{1} ON ducklake_{0}({2})", table,
+                    columns.substr(0, columns.find(',')), columns),
         {}));
   }
   return CreateTables(connection, "tailrace_", kSideTables);
+}
+
+std::string InlinedType(Dialect dialect, const Column& column) {
+  struct Types {
+    std::string_view lake, sqlite, postgres;
+  };
+  constexpr Types kTypes[] = {{"boolean", "BIGINT", "BOOLEAN"}, {"int8", "BIGINT", "SMALLINT"},
+                              {"int16", "BIGINT", "SMALLINT"},  {"int32", "BIGINT", "INTEGER"},
+                              {"int64", "BIGINT", "BIGINT"},    {"uint8", "BIGINT", "INTEGER"},
+                              {"uint16", "BIGINT", "INTEGER"},  {"uint32", "BIGINT", "BIGINT"},
+                              {"float32", "VARCHAR", "REAL"},   {"float64", "VARCHAR", "FLOAT8"},
+                              {"varchar", "VARCHAR", "BYTEA"},  {"json", "VARCHAR", "BYTEA"},
+                              {"blob", "BLOB", "BYTEA"},        {"time", "VARCHAR", "TIME"},
+                              {"uuid", "VARCHAR", "UUID"}};
+  if (dialect == Dialect::kDuckDb) return SqlTypeName(*ArrowType(column));
+  const bool postgres = dialect == Dialect::kPostgres;
+  if (postgres && column.type.starts_with("decimal(")) return SqlTypeName(*ArrowType(column));
+  const Types* types = std::ranges::find(kTypes, column.type, &Types::lake);
+  if (types == std::end(kTypes)) return "VARCHAR";
+  return std::string(postgres ? types->postgres : types->sqlite);
 }
 
 }  // namespace tailrace::lake

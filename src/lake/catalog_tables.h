@@ -4,6 +4,7 @@
 
 #include <arrow/status.h>
 
+#include "lake/column.h"
 #include "lake/sql_connection.h"
 
 namespace tailrace::lake {
@@ -13,5 +14,8 @@ arrow::Status CreateDuckLakeTables(SqlConnection& connection);
 
 /// Creates Tailrace's own empty tables, and the indexes that keep a commit's cost flat.
 arrow::Status CreateSideTables(SqlConnection& connection);
+
+/// The SQL type in which DuckDB keeps a column's inlined values.
+std::string InlinedType(Dialect dialect, const Column& column);
 
 }  // namespace tailrace::lake

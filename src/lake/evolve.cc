@@ -21,8 +21,13 @@ Columns WithoutNewColumns(Columns columns) {
 /// One attempt at a change, which is planned without the catalog's lock and checked under it.
 class Attempt {
  public:
-  Attempt(Catalog& catalog, const std::string& name, FixedTypes& fixed)
-      : catalog_(catalog), name_(name), fixed_(fixed) {}
+  Attempt(Catalog& catalog, const std::string& name, FixedTypes& fixed, const PartitionKeys& keys,
+          int64_t max_rewrite_bytes)
+      : catalog_(catalog),
+        name_(name),
+        fixed_(fixed),
+        keys_(keys),
+        max_rewrite_bytes_(max_rewrite_bytes) {}
 
   /// Returns whether the table, as it is, needs a change.
   arrow::Result<bool> Plan(const arrow::Schema& proposed, const TableCheck& check) {
@@ -36,6 +41,8 @@ class Attempt {
       columns = found_.table->columns;
     }
     plan_ = PlanSchema(columns, proposed, fixed_);
+    if (found_.table && FixPartitionColumns()) plan_ = PlanSchema(columns, proposed, fixed_);
+    ARROW_RETURN_NOT_OK(CheckPartitioning());
     if (!plan_.rewritten.empty()) {
       ARROW_ASSIGN_OR_RAISE(live_, ListLiveRows(transaction, *found_.table));
     }
@@ -60,26 +67,58 @@ class Attempt {
       ARROW_ASSIGN_OR_RAISE(table, CreateTable(transaction, snapshot, catalog_.data_path(), name_));
     }
     ARROW_RETURN_NOT_OK(AlterTable(transaction, snapshot, *table, plan_.columns));
+    if (!found_.table && !keys_.empty()) {
+      ARROW_RETURN_NOT_OK(PartitionTable(transaction, snapshot, table->id, plan_.columns, keys_));
+    }
     ARROW_RETURN_NOT_OK(
         snapshot.Finish(transaction, found_.table ? "Change columns" : "Create a table"));
-    arrow::Status status = transaction.Commit();
-    if (rewrite_ && (status.ok() || FailureOf(status) == Failure::kStale)) rewrite_->Keep();
+    arrow::Status status = transaction.CommitRepeatable();
+    if (rewrite_ && (status.ok() || FailureOf(status) == Failure::kRetryable)) rewrite_->Keep();
     return status;
   }
 
   Evolved& found() { return found_; }
 
  private:
+  /// Returns whether the plan would have moved some value to another partition.
+  bool FixPartitionColumns() {
+    bool fixed_some = false;
+    for (const PartitionKey& key : found_.table->partition_keys) {
+      const Column& before = *FindColumn(found_.table->columns, key.column);
+      if (KeepsPartitions(key, before, *FindColumn(plan_.columns, key.column))) continue;
+      fixed_[before.id] =
+          "the table is partitioned by the column, so it cannot widen to that. Write to a new "
+          "table, declaring the column's type";
+      fixed_some = true;
+    }
+    return fixed_some;
+  }
+
+  arrow::Status CheckPartitioning() const {
+    if (keys_.empty() || plan_.columns.empty()) return arrow::Status::OK();
+    if (!found_.table) return CheckPartitionKeys(keys_, plan_.columns);
+    const PartitionKeys& stored = found_.table->partition_keys;
+    if (stored == keys_) return arrow::Status::OK();
+    return ConfigFault(fmt::format(
+        "partition_by asks for ({}), but the table is {}. Nothing was changed. Leave partition_by "
+        "out to write the table as it is, or write to a new one",
+        PartitionKeysText(keys_),
+        stored.empty() ? "not partitioned" : "partitioned by (" + PartitionKeysText(stored) + ")"));
+  }
+
   /// False if some column cannot widen after all.
   arrow::Result<bool> PrepareRewrite() {
     if (plan_.rewritten.empty()) return true;
     int64_t bytes = 0;
     for (const DataFile& file : live_.files) bytes += file.bytes;
-    if (bytes > kMaxRewriteBytes) return Refuse(plan_.rewritten, "the table is over 1 GiB");
+    if (bytes > max_rewrite_bytes_) {
+      return Refuse(plan_.rewritten, "the table is over 1 GiB",
+                    "Rewrite it with `tailrace lake widen`");
+    }
     if (!rewrite_) {
       Table widened = *found_.table;
       widened.columns = WithoutNewColumns(plan_.columns);
-      rewrite_.emplace(catalog_.storage(), std::move(widened), found_.options);
+      rewrite_.emplace(catalog_, std::move(widened), found_.options);
       if (live_.count() > 0) {
         Log(LogLevel::kInfo, fmt::format("table {}: rewriting {} rows to widen a column to double",
                                          Quoted(name_), live_.count()));
@@ -96,12 +135,13 @@ class Attempt {
     return true;
   }
 
-  bool Refuse(const std::vector<int64_t>& column_ids, const std::string& reason) {
+  bool Refuse(const std::vector<int64_t>& column_ids, const std::string& reason,
+              std::string_view remedy = "Write to a new table, declaring the column's type") {
     for (const int64_t id : column_ids) {
       fixed_[id] = fmt::format(
-          "the column cannot widen to double, because {}. Write to a new table, declaring the "
-          "column's type, or keep such values with on_mismatch = \"rescue\"",
-          reason);
+          "the column cannot widen to double, because {}. {}, or keep such values with "
+          "on_mismatch = \"rescue\"",
+          reason, remedy);
     }
     return false;
   }
@@ -109,6 +149,8 @@ class Attempt {
   Catalog& catalog_;
   const std::string& name_;
   FixedTypes& fixed_;
+  const PartitionKeys& keys_;
+  const int64_t max_rewrite_bytes_;
   Evolved found_;
   SchemaPlan plan_;
   LiveRows live_;
@@ -119,10 +161,12 @@ class Attempt {
 
 arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
                               const arrow::Schema& proposed, const TableCheck& check,
-                              FixedTypes& fixed) {
+                              FixedTypes& fixed, const std::vector<std::string>& partition_by,
+                              int64_t max_rewrite_bytes) {
+  ARROW_ASSIGN_OR_RAISE(const PartitionKeys keys, ParsePartitionKeys(partition_by));
   // Each round changes the table, fixes a column, or finds that someone else has changed the table.
   for (;;) {
-    Attempt attempt(catalog, name, fixed);
+    Attempt attempt(catalog, name, fixed, keys, max_rewrite_bytes);
     ARROW_ASSIGN_OR_RAISE(const bool changes, attempt.Plan(proposed, check));
     if (!changes) return std::move(attempt.found());
     ARROW_RETURN_NOT_OK(attempt.Apply());

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <arrow/result.h>
 
@@ -25,9 +26,11 @@ struct Evolved {
   FileOptions options;
 };
 
-/// Creates or alters the table `name` as `PlanSchema` says, in a transaction of its own.
+/// Creates or alters the table `name` as `PlanSchema` says, in a transaction of its own. Unless
+/// `partition_by` is empty, a new table gets that partitioning, and an old one must have it.
 arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
                               const arrow::Schema& proposed, const TableCheck& check,
-                              FixedTypes& fixed);
+                              FixedTypes& fixed, const std::vector<std::string>& partition_by = {},
+                              int64_t max_rewrite_bytes = kMaxRewriteBytes);
 
 }  // namespace tailrace::lake

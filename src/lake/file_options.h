@@ -17,6 +17,11 @@ struct FileOptions {
   /// Of memory, before encoding.
   int64_t row_group_bytes = int64_t{32} << 20;
   int64_t target_file_bytes = int64_t{512} << 20;
+  /// Whether each partition's files get a folder of their own.
+  bool hive_folders = true;
+  /// Whether upkeep may merge and rewrite them, and the share of deleted rows at which it rewrites.
+  bool auto_compact = true;
+  double rewrite_deleted_share = 0.5;
 
   bool operator==(const FileOptions&) const = default;
 };

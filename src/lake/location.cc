@@ -1,65 +1,151 @@
 #include "lake/location.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
+#include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <libpq-fe.h>
 
+#include "base/bucket.h"
+#include "base/replace.h"
 #include "base/text.h"
+#include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
-namespace tailrace::lake {
+namespace tailrace {
+namespace lake {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kSqlitePrefix = "sqlite:";
+using Keywords = std::map<std::string, std::string>;
 
-std::string Absolute(const std::string& path) {
-  std::error_code ignored;
-  return fs::absolute(path, ignored).lexically_normal();
+/// A catalog's kind, and where the rest of it starts.
+struct Prefix {
+  Dialect dialect;
+  size_t size;
+};
+
+/// Takes what DuckDB's ATTACH takes.
+std::optional<Prefix> PrefixOf(const std::string& catalog) {
+  constexpr std::string_view kDuckLake = "ducklake:";
+  constexpr std::pair<std::string_view, Dialect> kPrefixes[] = {
+      {"sqlite:", Dialect::kSqlite},
+      {"duckdb:", Dialect::kDuckDb},
+      {"postgres:", Dialect::kPostgres},
+      {"postgresql:", Dialect::kPostgres}};
+  std::string folded = Lower(catalog);
+  const size_t start = folded.starts_with(kDuckLake) ? kDuckLake.size() : 0;
+  folded.erase(0, start);
+  for (const auto& [prefix, dialect] : kPrefixes) {
+    if (!folded.starts_with(prefix)) continue;
+    const bool is_url = dialect == Dialect::kPostgres && folded.substr(prefix.size(), 2) == "//";
+    return Prefix{dialect, start + (is_url ? 0 : prefix.size())};
+  }
+  const bool is_file = start > 0 || folded.ends_with(".ducklake") || folded.ends_with(".duckdb");
+  if (is_file && !folded.contains(':')) return Prefix{Dialect::kDuckDb, start};
+  return std::nullopt;
 }
 
-std::string Folder(const std::string& path) { return Absolute(path + "/"); }
+bool IsSecret(const std::string& keyword) {
+  return keyword.contains("password") || keyword.contains("secret") || keyword.ends_with("_key");
+}
+
+/// Registers the secrets among them. libpq's own account of a fault may quote one.
+std::optional<Keywords> ParseConnection(const std::string& connection) {
+  const std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)> options(
+      PQconninfoParse(connection.c_str(), nullptr), PQconninfoFree);
+  if (!options) return std::nullopt;
+  Keywords keywords;
+  for (const PQconninfoOption* option = options.get(); option->keyword != nullptr; ++option) {
+    if (option->val == nullptr) continue;
+    keywords[option->keyword] = option->val;
+    if (IsSecret(option->keyword)) RegisterSecret(option->val);
+  }
+  // A URL's password ends up in these if it holds an unescaped `@`, `/` or `:`.
+  const auto part = [&](const char* name) { return keywords.contains(name) ? keywords[name] : ""; };
+  if (part("host").find('@', 1) != std::string::npos ||
+      part("port").find_first_not_of("0123456789,") != std::string::npos ||
+      (connection.contains("://") && part("dbname").contains('@'))) {
+    return std::nullopt;
+  }
+  return keywords;
+}
+
+std::string ConnectionText(const Keywords& keywords) {
+  std::vector<std::string> pairs;
+  for (const auto& [keyword, value] : keywords) {
+    const bool plain =
+        !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
+    pairs.push_back(plain ? keyword + "=" + value
+                          : fmt::format("{}='{}'", keyword,
+                                        ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
+  }
+  return fmt::format("postgres:{}", fmt::join(pairs, " "));
+}
 
 bool IsSameFolder(const std::string& left, const std::string& right) {
+  const auto left_folder = FolderOf(left);
+  const auto right_folder = FolderOf(right);
+  if (!left_folder.ok() || !right_folder.ok()) return false;
+  if (IsRemote(*left_folder) && IsRemote(*right_folder)) {
+    return *BucketUrl::Parse(*left_folder) == *BucketUrl::Parse(*right_folder);
+  }
   std::error_code ignored;
-  return Folder(left) == Folder(right) || fs::equivalent(left, right, ignored);
-}
-
-/// Only the scheme is shown: the rest may hold a password.
-arrow::Status CheckLocal(const std::string& data_path) {
-  const size_t end = data_path.find("://");
-  if (end == std::string::npos) return arrow::Status::OK();
-  return ConfigFault(
-      fmt::format("data files at {} are not supported yet. Use a folder on a local disk",
-                  Quoted(data_path.substr(0, end + 3))));
+  return *left_folder == *right_folder || fs::equivalent(left, right, ignored);
 }
 
 }  // namespace
 
+std::optional<size_t> CatalogPathStart(const std::string& catalog) {
+  const auto prefix = PrefixOf(catalog);
+  if (!prefix || prefix->dialect == Dialect::kPostgres || prefix->size == catalog.size()) {
+    return std::nullopt;
+  }
+  return prefix->size;
+}
+
 arrow::Result<Location> Locate(const LakeOptions& options) {
-  const std::string folded = Lower(options.catalog);
-  for (const std::string_view other : {"postgres", "mysql", "duckdb"}) {
-    if (folded.starts_with(other) && folded.contains(':')) {
-      return ConfigFault(fmt::format("a {} catalog is not supported yet. Use sqlite:PATH", other));
-    }
-  }
-  if (!folded.starts_with(kSqlitePrefix) || folded == kSqlitePrefix || folded.ends_with('/')) {
+  const auto prefix = PrefixOf(options.catalog);
+  const bool is_file = !prefix || prefix->dialect != Dialect::kPostgres;
+  if (!prefix || prefix->size == options.catalog.size() || options.catalog.contains('\0') ||
+      (is_file && (options.catalog.ends_with('/') || IsRemote(options.catalog)))) {
     return ConfigFault(
-        "the catalog must be \"sqlite:\" and the path of a file, as in sqlite:lake/catalog.sqlite");
+        "the catalog must be a PostgreSQL database or a local file. Write it as in "
+        "postgres:dbname=lake host=db, sqlite:lake/catalog.sqlite or duckdb:lake/catalog.duckdb");
   }
-  if (options.catalog.contains('\0') || options.data.contains('\0') || !IsUtf8(options.data)) {
-    return ConfigFault("a lake's paths must be UTF-8 text without NUL. Choose another folder");
+  Location location{prefix->dialect, options.catalog.substr(prefix->size)};
+  if (is_file) {
+    std::error_code ignored;
+    location.shown = location.catalog = fs::absolute(location.catalog, ignored).lexically_normal();
+  } else {
+    auto keywords = ParseConnection(location.catalog);
+    if (!keywords) {
+      return ConfigFault(
+          "the catalog is not a PostgreSQL connection string. Write it as in postgres:dbname=lake "
+          "host=db user=me password='a b', or as a postgresql:// URL with its password escaped");
+    }
+    std::erase_if(*keywords, [](const auto& entry) {
+      return !std::ranges::contains(std::array{"dbname", "host", "port", "service"}, entry.first);
+    });
+    location.shown = ConnectionText(*keywords);
   }
-  ARROW_RETURN_NOT_OK(CheckLocal(options.data));
-  return Location{Absolute(options.catalog.substr(kSqlitePrefix.size())),
-                  options.data.empty() ? "" : Folder(options.data)};
+  for (const auto& [name, value] : options.s3) ARROW_RETURN_NOT_OK(CheckS3Setting(name, value));
+  if (!options.data.empty()) {
+    ARROW_ASSIGN_OR_RAISE(location.data_path, FolderOf(options.data));
+  }
+  return location;
 }
 
 arrow::Result<std::string> ResolveDataPath(const std::string& stored, const std::string& wanted) {
-  ARROW_RETURN_NOT_OK(CheckLocal(stored));
-  if (stored.starts_with('/')) {
-    if (wanted.empty() || IsSameFolder(stored, wanted)) return stored;
+  if (stored.starts_with('/') || IsRemote(stored)) {
+    ARROW_ASSIGN_OR_RAISE(const std::string folder, FolderOf(stored));
+    if (wanted.empty() || IsSameFolder(stored, wanted)) {
+      return IsRemote(stored) == IsRemote(folder) ? stored : folder;
+    }
     return ConfigFault(fmt::format(
         "its files are in \"{}\", not \"{}\". Nothing was changed. Give that folder, or none",
         Printable(stored), Printable(wanted)));
@@ -67,7 +153,7 @@ arrow::Result<std::string> ResolveDataPath(const std::string& stored, const std:
   // DuckDB takes a relative path from wherever it runs, which need not be where we do.
   std::error_code ignored;
   if (wanted.empty() ? fs::is_directory(stored, ignored) : IsSameFolder(stored, wanted)) {
-    return Folder(stored);
+    return FolderOf(stored);
   }
   if (wanted.ends_with(("/" / fs::path(stored + "/")).lexically_normal().string())) return wanted;
   return ConfigFault(
@@ -76,4 +162,20 @@ arrow::Result<std::string> ResolveDataPath(const std::string& stored, const std:
                   Printable(stored)));
 }
 
-}  // namespace tailrace::lake
+}  // namespace lake
+
+std::string Lake::WithoutPassword(const std::string& catalog, const std::string& replacement) {
+  if (lake::CatalogPathStart(catalog)) return catalog;
+  const auto prefix = lake::PrefixOf(catalog);
+  auto keywords = prefix ? lake::ParseConnection(catalog.substr(prefix->size)) : std::nullopt;
+  if (!keywords) return replacement;
+  bool has_secret = false;
+  for (auto& [keyword, value] : *keywords) {
+    if (!lake::IsSecret(keyword)) continue;
+    value = replacement;
+    has_secret = true;
+  }
+  return has_secret ? lake::ConnectionText(*keywords) : catalog;
+}
+
+}  // namespace tailrace

@@ -1,20 +1,29 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <arrow/result.h>
 
+#include "lake/sql_connection.h"
 #include "tailrace/lake/lake.h"
 
 namespace tailrace::lake {
 
-/// `LakeOptions` as absolute paths, without `.`, `..` or `//`: DuckDB's cleanup compares paths as
+/// `LakeOptions` with absolute paths, without `.`, `..` or `//`: DuckDB's cleanup compares paths as
 /// text, and would take a file spelled in another way for an orphan.
 struct Location {
-  std::string catalog_path;
+  Dialect dialect = Dialect::kSqlite;
+  /// A file's path, or a connection string.
+  std::string catalog;
+  /// The same for messages, with no secret.
+  std::string shown;
   /// Ends in a slash. Empty if none was given.
   std::string data_path;
 };
+
+/// Where the path starts in a catalog that is a file.
+std::optional<size_t> CatalogPathStart(const std::string& catalog);
 
 /// A failure is a configuration fault.
 arrow::Result<Location> Locate(const LakeOptions& options);

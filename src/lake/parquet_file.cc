@@ -1,9 +1,11 @@
 #include "lake/parquet_file.h"
 
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <utility>
 
+#include <arrow/buffer.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
@@ -123,13 +125,15 @@ parquet::EncodedStatistics StatisticsOf(const EncodedChunk& chunk) {
 
 /// A row group whose leaves any number of threads encode, each taking the next that is left.
 struct RowGroup {
+  std::vector<RowRun> runs;
+  std::once_flag sliced;
   arrow::RecordBatchVector batches;
   std::vector<EncodedChunk> chunks;
   std::atomic<size_t> next_leaf = 0;
 
   int64_t rows() const {
     int64_t rows = 0;
-    for (const auto& batch : batches) rows += batch->num_rows();
+    for (const RowRun& run : runs) rows += run.length;
     return rows;
   }
 };
@@ -138,13 +142,13 @@ struct RowGroup {
 
 class ParquetFile::Impl {
  public:
-  Impl(Storage storage, const std::string& folder, std::string name, Columns columns,
-       const FileOptions& options)
+  Impl(Storage storage, const std::string& folder, const std::string& name, Columns columns,
+       const FileOptions& options, const Partition& partition)
       : storage_(std::move(storage)),
-        path_(folder + name),
+        path_(folder + partition.folder + name),
         columns_(std::move(columns)),
         options_(options),
-        summary_{.name = std::move(name)} {
+        summary_{.name = partition.folder + name, .partition = partition} {
     parquet::schema::NodeVector nodes;
     for (const Column& column : columns_) {
       nodes.push_back(NodeOf({&column}, Repetition::OPTIONAL, leaves_));
@@ -155,13 +159,13 @@ class ParquetFile::Impl {
 
   ~Impl() {
     if (last_.valid()) last_.wait();
+    if (closing_.valid()) closing_.wait();
     if (out_ && !out_->closed()) std::ignore = out_->Abort();
     if (!kept_) storage_.Remove(path_);
   }
 
-  std::shared_future<arrow::Status> Add(arrow::RecordBatchVector batches, ThreadPool* pool) {
-    auto group = std::make_shared<RowGroup>(std::move(batches));
-    group->chunks.resize(leaves_.size());
+  std::shared_future<arrow::Status> Add(std::vector<RowRun> runs, ThreadPool* pool) {
+    auto group = std::make_shared<RowGroup>(std::move(runs));
     chunks_ += std::ssize(leaves_);
     // The last task waits only for tasks submitted before it, so the pool cannot deadlock.
     std::vector<std::shared_future<arrow::Status>> earlier;
@@ -190,11 +194,13 @@ class ParquetFile::Impl {
 
   arrow::Status Finish() {
     Close(nullptr);
-    ARROW_RETURN_NOT_OK(last_.get());
-    ARROW_ASSIGN_OR_RAISE(const bool exists, storage_.Exists(path_));
-    if (!exists) {
-      return Stale(fmt::format("the uncommitted file \"{}\" has been deleted", Printable(path_)));
+    const arrow::Status written = last_.get().ok() ? Explain(closing_.get()) : last_.get();
+    if (FailureOf(written) == Failure::kRetryable) {
+      ARROW_RETURN_NOT_OK(storage_.Put(path_, std::make_shared<arrow::Buffer>(kMagic)));
+      return Stale(fmt::format("the upload of \"{}\" was cut short", Printable(path_)));
     }
+    ARROW_RETURN_NOT_OK(written);
+    if (!IsRemote(path_)) ARROW_RETURN_NOT_OK(CheckPresent(storage_, {path_}));
     // A sync that failed may succeed next time without having written anything.
     if (!synced_) synced_ = Explain(storage_.MakeDurable(path_));
     return *synced_;
@@ -204,7 +210,8 @@ class ParquetFile::Impl {
   friend class ParquetFile;
 
   arrow::Status Explain(const arrow::Status& status) const {
-    if (status.ok()) return status;
+    if (status.ok() || FailureOf(status) == Failure::kRetryable) return status;
+    if (IsRemote(path_)) return At(fmt::format("cannot write \"{}\"", Printable(path_)), status);
     return arrow::Status::IOError(
         "cannot write \"", Printable(path_),
         "\": ", Printable(status.ToStringWithoutContextLines()),
@@ -212,6 +219,12 @@ class ParquetFile::Impl {
   }
 
   arrow::Status Encode(RowGroup& group) const {
+    std::call_once(group.sliced, [&] {
+      group.chunks.resize(leaves_.size());
+      for (const auto& [batch, offset, length] : group.runs) {
+        group.batches.push_back(length == batch->num_rows() ? batch : batch->Slice(offset, length));
+      }
+    });
     for (size_t leaf = group.next_leaf++; leaf < leaves_.size(); leaf = group.next_leaf++) {
       if (const auto text = fills_.find(leaves_[leaf][0]->id); text != fills_.end()) {
         group.chunks[leaf] = ConstantChunk(text->second, group.rows());
@@ -269,7 +282,8 @@ class ParquetFile::Impl {
     footer_.reset();
     ARROW_ASSIGN_OR_RAISE(summary_.bytes, out_->Tell());
     summary_.footer_bytes = summary_.bytes - bytes_written_ - kTrailerBytes;
-    return std::exchange(out_, nullptr)->Close();
+    closing_ = storage_.Close(path_, std::exchange(out_, nullptr));
+    return arrow::Status::OK();
   }
 
   const Storage storage_;
@@ -288,6 +302,7 @@ class ParquetFile::Impl {
   std::shared_ptr<arrow::io::OutputStream> out_;
   FileSummary summary_;
   std::atomic<int64_t> bytes_written_ = 0;
+  std::shared_future<arrow::Status> closing_;
 
   int64_t chunks_ = 0;
   std::shared_future<arrow::Status> last_;
@@ -297,16 +312,25 @@ class ParquetFile::Impl {
 };
 
 ParquetFile::ParquetFile(Storage storage, const std::string& folder, std::string_view name_suffix,
-                         Columns columns, const FileOptions& options)
+                         Columns columns, const FileOptions& options, const Partition& partition)
     : impl_(std::make_unique<Impl>(std::move(storage), folder,
                                    fmt::format("ducklake-{}{}.parquet", NewUuid(), name_suffix),
-                                   std::move(columns), options)) {}
+                                   std::move(columns), options, partition)) {}
 
 ParquetFile::~ParquetFile() = default;
 
 std::shared_future<arrow::Status> ParquetFile::Add(arrow::RecordBatchVector batches,
                                                    ThreadPool* pool) {
-  return impl_->Add(std::move(batches), pool);
+  std::vector<RowRun> runs;
+  for (BatchPtr& batch : batches) {
+    const int64_t length = batch->num_rows();
+    runs.push_back({std::move(batch), 0, length});
+  }
+  return AddRuns(std::move(runs), pool);
+}
+
+std::shared_future<arrow::Status> ParquetFile::AddRuns(std::vector<RowRun> runs, ThreadPool* pool) {
+  return impl_->Add(std::move(runs), pool);
 }
 
 void ParquetFile::Fill(int64_t column_id, std::string text) {
@@ -324,5 +348,11 @@ bool ParquetFile::is_full() const {
 }
 
 const FileSummary& ParquetFile::summary() const { return impl_->summary_; }
+
+arrow::Status CheckPresent(const Storage& storage, const std::vector<std::string>& paths) {
+  ARROW_ASSIGN_OR_RAISE(const auto missing, storage.FindMissing(paths));
+  if (!missing) return arrow::Status::OK();
+  return Stale(fmt::format("the uncommitted file \"{}\" has been deleted", Printable(*missing)));
+}
 
 }  // namespace tailrace::lake

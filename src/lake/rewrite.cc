@@ -1,61 +1,52 @@
 #include "lake/rewrite.h"
 
-#include <arrow/record_batch.h>
-#include <arrow/util/byte_size.h>
-
 #include "duck/evaluate.h"
 #include "lake/append.h"
 
 namespace tailrace::lake {
 namespace {
 
-Columns WithRowIds(Columns columns) {
-  columns.push_back(kRowIdColumn);
-  return columns;
+Table WithRowIds(Table table) {
+  table.columns.push_back(kRowIdColumn);
+  return table;
 }
 
 }  // namespace
 
-Rewrite::Rewrite(Storage storage, Table table, const FileOptions& options)
-    : storage_(std::move(storage)),
+Rewrite::Rewrite(const Catalog& catalog, Table table, const FileOptions& options)
+    : catalog_(catalog),
       table_(std::move(table)),
-      options_(options),
-      file_columns_(WithRowIds(table_.columns)),
-      reader_(storage_, file_columns_) {}
+      destination_(std::make_shared<Destination>(WithRowIds(table_), options)),
+      reader_(catalog.storage(), destination_->table.columns) {}
 
 template <typename Source>
-arrow::Result<std::unique_ptr<ParquetFile>> Rewrite::Copy(const Source& source) {
-  std::unique_ptr<ParquetFile> file;
-  arrow::RecordBatchVector group;
-  int64_t rows = 0;
-  int64_t bytes = 0;
-  const auto flush = [&] {
-    if (!file) {
-      file = std::make_unique<ParquetFile>(storage_, table_.folder, "", file_columns_, options_);
-    }
-    rows = bytes = 0;
-    return file->Add(std::exchange(group, {}), nullptr).get();
-  };
+arrow::Result<std::vector<PendingFile>> Rewrite::Copy(const Source& source) {
+  PendingRows pending(catalog_, nullptr);
   ARROW_RETURN_NOT_OK(reader_.Read(source, [&](const BatchPtr& batch) -> arrow::Result<bool> {
-    group.push_back(batch);
-    rows += batch->num_rows();
-    bytes += arrow::util::TotalBufferSize(*batch);
-    if (rows >= options_.row_group_rows || bytes >= options_.row_group_bytes) {
-      ARROW_RETURN_NOT_OK(flush());
-    }
+    ARROW_RETURN_NOT_OK(pending.Add(destination_, batch));
     return true;
   }));
-  if (rows > 0) ARROW_RETURN_NOT_OK(flush());
-  if (file) ARROW_RETURN_NOT_OK(file->Finish());
-  return file;
+  std::vector<PendingFile> files = pending.Seal();
+  for (const PendingFile& each : files) ARROW_RETURN_NOT_OK(each.file->Finish());
+  return files;
+}
+
+std::vector<ParquetFile*> Rewrite::NewDataFiles() const {
+  std::vector<ParquetFile*> all;
+  const auto add = [&](const std::vector<PendingFile>& files) {
+    for (const PendingFile& pending : files) all.push_back(pending.file.get());
+  };
+  for (const auto& [id, replacement] : files_) add(replacement.rows);
+  for (const auto& [name, files] : inlined_) add(files);
+  return all;
 }
 
 arrow::Result<Rewrite::Replacement> Rewrite::Replace(const DataFile& file) {
   Replacement replacement{file};
   ARROW_ASSIGN_OR_RAISE(replacement.rows, Copy(file));
   if (!file.inlined_deletions.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(storage_, file));
-    replacement.deletions = WriteDeleteFile(storage_, table_, file.path, deletions);
+    ARROW_ASSIGN_OR_RAISE(const Deletions deletions, ReadDeletions(catalog_.storage(), file));
+    replacement.deletions = WriteDeleteFile(catalog_.storage(), table_, file.path, deletions);
     ARROW_RETURN_NOT_OK(replacement.deletions.file->Finish());
   }
   return replacement;
@@ -93,27 +84,25 @@ arrow::Status Rewrite::Apply(Transaction& transaction, Snapshot& snapshot) {
         "UPDATE " + files + " SET end_snapshot = ? WHERE table_id = ? AND end_snapshot IS NULL",
         snapshot.id, table_.id));
   }
-  for (const auto& [id, replacement] : files_) {
-    if (!replacement.rows) continue;
-    ARROW_RETURN_NOT_OK(
-        RegisterFile(transaction, snapshot, table_, replacement.rows->summary(), std::nullopt));
-  }
-  for (const auto& [name, file] : inlined_) {
+  for (const auto& [name, files] : inlined_) {
     snapshot.Note("inlined_delete", table_.id);
     ARROW_RETURN_NOT_OK(transaction.Run(
         "UPDATE " + duck::QuoteName(name) + " SET end_snapshot = ? WHERE end_snapshot IS NULL",
         snapshot.id));
-    ARROW_RETURN_NOT_OK(RegisterFile(transaction, snapshot, table_, file->summary(), std::nullopt));
   }
-  return arrow::Status::OK();
+  std::vector<std::string> paths;
+  for (const ParquetFile* file : NewDataFiles()) {
+    ARROW_RETURN_NOT_OK(RegisterFile(transaction, snapshot, table_, file->summary()));
+    paths.push_back(file->path());
+  }
+  return CheckPresent(catalog_.storage(), paths);
 }
 
 void Rewrite::Keep() {
+  for (ParquetFile* file : NewDataFiles()) file->Keep();
   for (const auto& [id, replacement] : files_) {
-    if (replacement.rows) replacement.rows->Keep();
     if (replacement.deletions.file) replacement.deletions.file->Keep();
   }
-  for (const auto& [name, file] : inlined_) file->Keep();
 }
 
 }  // namespace tailrace::lake

@@ -9,8 +9,7 @@
 #include <arrow/result.h>
 
 #include "lake/live_rows.h"
-#include "lake/parquet_file.h"
-#include "lake/table.h"
+#include "lake/pending_rows.h"
 
 namespace tailrace::lake {
 
@@ -18,7 +17,7 @@ namespace tailrace::lake {
 class Rewrite {
  public:
   /// `table` has the new types, and no column without an id.
-  Rewrite(Storage storage, Table table, const FileOptions& options);
+  Rewrite(const Catalog& catalog, Table table, const FileOptions& options);
 
   /// Writes the new files. A later call redoes only what has changed, so that most of the work can
   /// come before the catalog is locked. Fails as `RowReader` does.
@@ -34,25 +33,25 @@ class Rewrite {
  private:
   struct Replacement {
     DataFile old;
-    /// Null if every row is deleted.
-    std::unique_ptr<ParquetFile> rows;
+    std::vector<PendingFile> rows;
     /// All of the old file's deletions, if some were inlined.
     NewDeleteFile deletions;
   };
 
   template <typename Source>
-  arrow::Result<std::unique_ptr<ParquetFile>> Copy(const Source& source);
+  arrow::Result<std::vector<PendingFile>> Copy(const Source& source);
   arrow::Result<Replacement> Replace(const DataFile& file);
+  std::vector<ParquetFile*> NewDataFiles() const;
 
-  const Storage storage_;
+  const Catalog& catalog_;
   const Table table_;
-  const FileOptions options_;
-  const Columns file_columns_;
+  /// The table, with a column for its rows' ids.
+  const std::shared_ptr<const Destination> destination_;
   RowReader reader_;
   /// By the id of the old file.
   std::map<int64_t, Replacement> files_;
   /// By the name of the catalog's table.
-  std::map<std::string, std::unique_ptr<ParquetFile>> inlined_;
+  std::map<std::string, std::vector<PendingFile>> inlined_;
 };
 
 }  // namespace tailrace::lake

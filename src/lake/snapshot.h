@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -28,6 +29,11 @@ struct Snapshot {
   /// Must advance whenever statistics or types change: DuckDB caches them under it.
   int64_t next_file_id = 0;
   std::set<std::string> changes;
+  std::set<int64_t> changed_tables;
 };
+
+/// A time as the catalog holds it, and the inverse.
+std::string TimeText(int64_t time_us);
+std::optional<int64_t> ParseTime(const SqlValue& text);
 
 }  // namespace tailrace::lake

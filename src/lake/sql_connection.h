@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -51,14 +52,18 @@ using SqlRow = std::vector<SqlValue>;
 using SqlRows = std::vector<SqlRow>;
 
 enum class Access : uint8_t { kRead, kWrite };
+enum class Dialect : uint8_t { kSqlite, kPostgres, kDuckDb };
 
 /// All that differs between catalog databases. One thread at a time may call it. A lock that is
-/// not released soon is a retryable failure.
+/// not released soon, or a server that is away, is a retryable failure.
 class SqlConnection {
  public:
   virtual ~SqlConnection() = default;
 
-  /// A transaction sees one state of the database. One that writes excludes other writers.
+  virtual Dialect dialect() const = 0;
+
+  /// One that reads sees one state of the database. One that writes excludes Tailrace's other
+  /// writers, and DuckDB's once it has claimed a snapshot.
   virtual arrow::Status Begin(Access access) = 0;
   /// Fails as stale if the transaction may have committed all the same.
   virtual arrow::Status Commit() = 0;
@@ -69,15 +74,27 @@ class SqlConnection {
   virtual arrow::Result<SqlRows> Query(const std::string& sql,
                                        std::span<const SqlValue> parameters) = 0;
 
-  virtual arrow::Result<bool> HasTable(const std::string& name) = 0;
-  /// Whether a new lake may be made here, given that there is none.
-  virtual arrow::Result<bool> IsVacant() = 0;
+  /// The same, without results. It may be put off, and then fails a later call.
+  virtual arrow::Status Run(const std::string& sql, std::span<const SqlValue> parameters) {
+    return Query(sql, parameters).status();
+  }
 
-  /// The SQL type in which DuckDB keeps values of a DuckLake type, such as `int32`, here.
-  virtual std::string_view TypeFor(std::string_view lake_type) const = 0;
+  virtual arrow::Result<bool> HasTable(const std::string& name) = 0;
+  /// Whether a new lake may be made here.
+  virtual arrow::Result<bool> IsVacant() = 0;
 };
 
-/// Opens or creates a SQLite file. Nothing is written before the first write transaction.
+/// Each opens or creates a file. Nothing is written to a SQLite one before the first write
+/// transaction. A DuckDB one is open only during transactions, so that others may have turns.
 arrow::Result<std::unique_ptr<SqlConnection>> ConnectSqlite(const std::string& path);
+std::unique_ptr<SqlConnection> ConnectDuckDb(const std::string& path);
+
+/// Connects when it is first used, and again after an outage. Messages call the server `shown`.
+std::unique_ptr<SqlConnection> ConnectPostgres(const std::string& connection,
+                                               const std::string& shown);
+
+/// `sql` with what `literal` makes of each parameter in place of its `?`.
+arrow::Result<std::string> WithLiterals(std::string_view sql, std::span<const SqlValue> parameters,
+                                        const std::function<std::string(const SqlValue&)>& literal);
 
 }  // namespace tailrace::lake

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include <SQLiteCpp/Column.h>
@@ -54,6 +52,8 @@ class SqliteConnection : public SqlConnection {
   explicit SqliteConnection(const std::string& path)
       : path_(path),
         database_(path, SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, kBusyTimeoutMs) {}
+
+  Dialect dialect() const override { return Dialect::kSqlite; }
 
   arrow::Status Begin(Access access) override {
     if (access == Access::kRead) return Query("BEGIN", {}).status();
@@ -114,13 +114,6 @@ class SqliteConnection : public SqlConnection {
   arrow::Result<bool> IsVacant() override {
     ARROW_ASSIGN_OR_RAISE(auto rows, Query("SELECT 1 FROM sqlite_master LIMIT 1", {}));
     return rows.empty();
-  }
-
-  std::string_view TypeFor(std::string_view lake_type) const override {
-    constexpr std::array<std::string_view, 8> kIntegers = {"boolean", "int8",  "int16",  "int32",
-                                                           "int64",   "uint8", "uint16", "uint32"};
-    if (std::ranges::contains(kIntegers, lake_type)) return "BIGINT";
-    return lake_type == "blob" ? "BLOB" : "VARCHAR";
   }
 
  private:

@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "duck/evaluate.h"
+#include "lake/catalog_tables.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::lake {
@@ -21,23 +22,24 @@ constexpr const char* kSelectTable =
     "t.path_is_relative FROM ducklake_table t JOIN ducklake_schema s USING (schema_id) "
     "WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL AND schema_name = 'main' AND ";
 
-arrow::Result<std::optional<Table>> SelectTable(Transaction& transaction,
-                                                const std::string& data_path,
-                                                const std::string& condition, const SqlValue& key) {
-  ARROW_ASSIGN_OR_RAISE(const SqlRows rows, transaction.Query(kSelectTable + condition, key));
-  if (rows.empty()) return std::nullopt;
-  const SqlRow& row = rows[0];
+/// `row` is one of `kSelectTable`.
+arrow::Result<std::optional<Table>> LoadTable(Transaction& transaction,
+                                              const std::string& data_path, const SqlRow& row) {
   Table table{row[0].integer(), row[1].integer(), row[2].text(), row[3].text(),
               FullPath(FullPath(data_path, row[4], row[5]), row[6], row[7])};
   ARROW_ASSIGN_OR_RAISE(table.columns, ReadColumns(transaction, table.id, INT64_MAX));
   ARROW_ASSIGN_OR_RAISE(
-      const SqlValue spec,
-      transaction.Value(
-          "SELECT 1 FROM ducklake_partition_info p WHERE table_id = ? AND "
-          "end_snapshot IS NULL AND EXISTS (SELECT 1 FROM ducklake_partition_column c "
-          "WHERE c.partition_id = p.partition_id)",
-          table.id));
-  table.partitioned = !spec.is_null();
+      const SqlRows keys,
+      transaction.Query("SELECT partition_id, column_id, transform FROM ducklake_partition_info p "
+                        "JOIN ducklake_partition_column USING (partition_id) WHERE p.table_id = ? "
+                        "AND end_snapshot IS NULL ORDER BY partition_key_index",
+                        table.id));
+  for (const SqlRow& key : keys) {
+    const auto column = std::ranges::find(table.columns, key[1].integer(), &Column::id);
+    table.partition_id = key[0].integer();
+    table.partition_keys.push_back(
+        {column == table.columns.end() ? "" : column->name, key[2].text()});
+  }
   return table;
 }
 
@@ -76,6 +78,12 @@ arrow::Status SetOption(const std::string& key, const std::string& value, FileOp
     options.row_group_bytes = std::min(number, FileOptions().row_group_bytes);
   } else if (key == "target_file_size" && number > 0) {
     options.target_file_bytes = number;
+  } else if (key == "hive_file_pattern") {
+    options.hive_folders = value != "false";
+  } else if (key == "auto_compact") {
+    options.auto_compact = value != "false";
+  } else if (key == "rewrite_delete_threshold") {
+    std::from_chars(value.data(), value.data() + value.size(), options.rewrite_deleted_share);
   }
   return arrow::Status::OK();
 }
@@ -115,8 +123,7 @@ class ColumnChanges {
  private:
   static constexpr const char* kInsert =
       "INSERT INTO ducklake_column (begin_snapshot, column_type, table_id, column_id, "
-      "column_order, "
-      "column_name, nulls_allowed, parent_column, initial_default, default_value, "
+      "column_order, column_name, nulls_allowed, parent_column, initial_default, default_value, "
       "default_value_type, default_value_dialect) ";
 
   arrow::Status Add(Column& column, std::optional<int64_t> parent) {
@@ -154,14 +161,17 @@ class ColumnChanges {
 /// DuckDB puts small inserts in the newest such table, by position, so each change needs one.
 arrow::Status AddInlinedTable(Transaction& transaction, const Snapshot& snapshot, int64_t table_id,
                               const Columns& columns) {
+  constexpr size_t kMaxPostgresNameBytes = 63;
+  const Dialect dialect = transaction.connection().dialect();
   std::string declarations = "row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT";
   for (const Column& column : columns) {
     const std::string name = Lower(column.name);
-    if (name == "row_id" || name == "begin_snapshot" || name == "end_snapshot") {
+    if (name == "row_id" || name == "begin_snapshot" || name == "end_snapshot" ||
+        (dialect == Dialect::kPostgres && name.size() > kMaxPostgresNameBytes)) {
       return arrow::Status::OK();  // DuckDB inlines nothing for such a table.
     }
-    declarations += fmt::format(", {} {}", duck::QuoteName(column.name),
-                                transaction.connection().TypeFor(column.type));
+    declarations +=
+        fmt::format(", {} {}", duck::QuoteName(column.name), InlinedType(dialect, column));
   }
   const auto name = fmt::format("ducklake_inlined_data_{}_{}", table_id, snapshot.schema_version);
   ARROW_RETURN_NOT_OK(transaction.Run(fmt::format("CREATE TABLE {}({})", name, declarations)));
@@ -180,12 +190,23 @@ std::string FullPath(const std::string& folder, const SqlValue& path, const SqlV
 arrow::Result<std::optional<Table>> FindTable(Transaction& transaction,
                                               const std::string& data_path,
                                               const std::string& name) {
-  return SelectTable(transaction, data_path, "lower(table_name) = ?", Lower(name));
+  ARROW_ASSIGN_OR_RAISE(
+      const SqlRows rows,
+      transaction.Query(std::string(kSelectTable) + "lower(table_name) IN (lower(?), ?)", name,
+                        Lower(name)));
+  // The database may fold more letters than DuckLake does.
+  for (const SqlRow& row : rows) {
+    if (Lower(row[3].text()) == Lower(name)) return LoadTable(transaction, data_path, row);
+  }
+  return std::nullopt;
 }
 
 arrow::Result<std::optional<Table>> FindTable(Transaction& transaction,
                                               const std::string& data_path, int64_t id) {
-  return SelectTable(transaction, data_path, "table_id = ?", id);
+  ARROW_ASSIGN_OR_RAISE(const SqlRows rows,
+                        transaction.Query(std::string(kSelectTable) + "table_id = ?", id));
+  if (rows.empty()) return std::nullopt;
+  return LoadTable(transaction, data_path, rows[0]);
 }
 
 arrow::Result<Columns> ReadColumns(Transaction& transaction, int64_t table_id,
@@ -227,23 +248,13 @@ arrow::Result<FileOptions> ReadFileOptions(Transaction& transaction, const Table
 }
 
 arrow::Status CheckWritable(const Table& table) {
-  if (table.partitioned) {
-    return ConfigFault(
-        "it is partitioned, which Tailrace cannot write yet. Write to another table, or run "
-        "ALTER TABLE ... RESET PARTITIONED BY in DuckDB");
-  }
-  if (table.folder.contains("://")) {
-    return ConfigFault(
-        "its files are not on a local disk, which Tailrace cannot write yet. Write "
-        "to another table");
-  }
   for (const Column& column : table.columns) {
     if (ArrowType(column)) continue;
     return ConfigFault(fmt::format(
         "column {} has the type {}, which Tailrace cannot write yet. Write to another table",
         Quoted(column.name), TypeText(column)));
   }
-  return arrow::Status::OK();
+  return CheckPartitionKeys(table.partition_keys, table.columns);
 }
 
 arrow::Result<Table> CreateTable(Transaction& transaction, Snapshot& snapshot,
@@ -285,6 +296,23 @@ arrow::Status AlterTable(Transaction& transaction, Snapshot& snapshot, const Tab
                       "table_id) VALUES (?, ?, ?)",
                       snapshot.id, snapshot.schema_version, table.id));
   return AddInlinedTable(transaction, snapshot, table.id, columns);
+}
+
+arrow::Status PartitionTable(Transaction& transaction, Snapshot& snapshot, int64_t table_id,
+                             const Columns& columns, const PartitionKeys& keys) {
+  const int64_t id = snapshot.next_catalog_id++;
+  ARROW_RETURN_NOT_OK(
+      transaction.Run("INSERT INTO ducklake_partition_info (partition_id, table_id, "
+                      "begin_snapshot) VALUES (?, ?, ?)",
+                      id, table_id, snapshot.id));
+  SqlRows rows;
+  for (const PartitionKey& key : keys) {
+    rows.push_back({id, table_id, rows.size(), FindColumn(columns, key.column)->id, key.transform});
+  }
+  return transaction.Insert(
+      "ducklake_partition_column (partition_id, table_id, partition_key_index, column_id, "
+      "transform)",
+      rows);
 }
 
 }  // namespace tailrace::lake

@@ -8,6 +8,7 @@
 
 #include "lake/column.h"
 #include "lake/file_options.h"
+#include "lake/partitioning.h"
 #include "lake/snapshot.h"
 #include "lake/transaction.h"
 
@@ -22,7 +23,9 @@ struct Table {
   /// Absolute, and ends in a slash.
   std::string folder;
   Columns columns;
-  bool partitioned = false;
+  /// Unset, with no keys, unless it is partitioned.
+  std::optional<int64_t> partition_id;
+  PartitionKeys partition_keys;
 
   bool operator==(const Table&) const = default;
 };
@@ -53,5 +56,9 @@ arrow::Result<Table> CreateTable(Transaction& transaction, Snapshot& snapshot,
 /// Adds the `columns` that have no id, giving them one, and stores the types that have changed.
 arrow::Status AlterTable(Transaction& transaction, Snapshot& snapshot, const Table& table,
                          Columns& columns);
+
+/// Partitions a table that this snapshot has made, and that has got its `columns`.
+arrow::Status PartitionTable(Transaction& transaction, Snapshot& snapshot, int64_t table_id,
+                             const Columns& columns, const PartitionKeys& keys);
 
 }  // namespace tailrace::lake

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,12 +17,12 @@ namespace tailrace::lake {
 /// Has the catalog's connection to itself, and rolls back unless it is committed.
 class Transaction {
  public:
+  /// Hears which tables a transaction has changed, once it has or may have committed.
+  using Listener = std::function<void(const std::set<int64_t>&)>;
+
+  /// `mutex` guards `listener` too.
   static arrow::Result<Transaction> Begin(std::mutex& mutex, SqlConnection& connection,
-                                          Access access) {
-    Transaction transaction(mutex, connection);
-    ARROW_RETURN_NOT_OK(connection.Begin(access));
-    return transaction;
-  }
+                                          Access access, const Listener& listener);
 
   template <typename... Parameters>
   arrow::Result<SqlRows> Query(const std::string& sql, const Parameters&... parameters) {
@@ -28,10 +30,15 @@ class Transaction {
     return connection_->Query(sql, values);
   }
 
+  /// Saves a round trip, so its failure may come from a later call.
   template <typename... Parameters>
   arrow::Status Run(const std::string& sql, const Parameters&... parameters) {
-    return Query(sql, parameters...).status();
+    const std::array<SqlValue, sizeof...(Parameters)> values = {SqlValue(parameters)...};
+    return connection_->Run(sql, values);
   }
+
+  /// Likewise. `into` is a table and its columns: `name (a, b)`.
+  arrow::Status Insert(const std::string& into, const SqlRows& rows);
 
   /// The first value of the first row, or NULL if there is no row.
   template <typename... Parameters>
@@ -41,7 +48,11 @@ class Transaction {
   }
 
   /// A stale failure means that it may have committed.
-  arrow::Status Commit() { return connection_->Commit(); }
+  arrow::Status Commit();
+  /// For work that does no harm if it is done twice: in doubt, the failure is retryable.
+  arrow::Status CommitRepeatable();
+
+  void NoteChanged(const std::set<int64_t>& table_ids) { changed_.insert_range(table_ids); }
 
   SqlConnection& connection() { return *connection_; }
 
@@ -50,11 +61,13 @@ class Transaction {
     void operator()(SqlConnection* connection) const { connection->Rollback(); }
   };
 
-  Transaction(std::mutex& mutex, SqlConnection& connection)
-      : lock_(mutex), connection_(&connection) {}
+  Transaction(std::mutex& mutex, SqlConnection& connection, const Listener& listener)
+      : lock_(mutex), connection_(&connection), listener_(&listener) {}
 
   std::unique_lock<std::mutex> lock_;
   std::unique_ptr<SqlConnection, RollBack> connection_;
+  const Listener* listener_;
+  std::set<int64_t> changed_;
 };
 
 }  // namespace tailrace::lake

@@ -1,6 +1,7 @@
 #include "tailrace/runtime/lake_committer.h"
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include <fmt/format.h>
@@ -64,29 +65,14 @@ class LakeCommit final : public Commit {
   arrow::Status AddSnapshot(Transaction& transaction) {
     const int64_t now_us = stage_.catalog->clock().WallUs();
     ARROW_ASSIGN_OR_RAISE(auto snapshot, lake::Snapshot::Claim(transaction, now_us));
-    for (const lake::PendingFile& pending : files_) {
-      // Once more, since the wait for the lock gave DuckDB's cleanup time to run.
-      ARROW_RETURN_NOT_OK(pending.file->Finish());
-      if (now_us - pending.begun_us > lake::kMaxPendingUs) {
-        return Stale(fmt::format("the uncommitted file \"{}\" is over an hour old",
-                                 Printable(pending.file->path())));
-      }
-      ARROW_ASSIGN_OR_RAISE(const auto table, Current(transaction, pending.destination->table));
-      ARROW_RETURN_NOT_OK(lake::AppendFile(transaction, snapshot, table, pending.file->summary()));
-      if (stage_.Tracks(table.name)) ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, table));
+    ARROW_ASSIGN_OR_RAISE(const auto appended,
+                          lake::AppendPending(*stage_.catalog, transaction, snapshot, files_));
+    std::set<int64_t> remembered;
+    for (const auto& [file_id, table] : appended) {
+      if (!stage_.Tracks(table->name) || !remembered.insert(table->id).second) continue;
+      ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, *table));
     }
     return snapshot.Finish(transaction, "Append from pipeline " + Quoted(stage_.store.pipeline()));
-  }
-
-  /// The table as it is now. Stale unless rows that were made for it as it `was` still fit.
-  arrow::Result<lake::Table> Current(Transaction& transaction, const lake::Table& was) const {
-    ARROW_ASSIGN_OR_RAISE(auto now,
-                          lake::FindTable(transaction, stage_.catalog->data_path(), was.id));
-    if (!now || now->name != was.name || !lake::CheckWritable(*now).ok() ||
-        !lake::OnlyAdds(was.columns, now->columns)) {
-      return Stale(fmt::format("table {} has changed since its rows were made", Quoted(was.name)));
-    }
-    return *std::move(now);
   }
 
   const Stage stage_;
@@ -138,20 +124,20 @@ class LakeCommitter final : public Committer {
     ARROW_ASSIGN_OR_RAISE(const auto stored, stage_.store.Read(transaction));
     if (stored) return arrow::Status::OK();
     ARROW_RETURN_NOT_OK(stage_.store.Reset(transaction, start));
-    return transaction.Commit();
+    return transaction.CommitRepeatable();
   }
 
   arrow::Status Reset(const Positions& positions) override {
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
     ARROW_RETURN_NOT_OK(stage_.store.Reset(transaction, positions));
-    return transaction.Commit();
+    return transaction.CommitRepeatable();
   }
 
   arrow::Result<Positions> Claim(const Positions& beginnings) override {
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
     ARROW_ASSIGN_OR_RAISE(const int64_t epoch, stage_.store.Claim(transaction, beginnings));
     ARROW_ASSIGN_OR_RAISE(auto stored, stage_.store.Read(transaction));
-    ARROW_RETURN_NOT_OK(transaction.Commit());
+    ARROW_RETURN_NOT_OK(transaction.CommitRepeatable());
     std::erase_if(*stored, [&](const auto& entry) { return !beginnings.contains(entry.first); });
     for (const auto& [partition, position] : *stored) {
       holds_[partition] = {epoch, position.next_offset};

@@ -293,8 +293,17 @@ TEST(LakeOptions, AreCheckedWithoutShowingSecrets) {
       {{"", "d"}, "sqlite:"},
       {{"sqlite:", "d"}, "sqlite:"},
       {{"lake/catalog.sqlite", "d"}, "sqlite:"},
-      {{"postgres:password=hunter2", "d"}, "postgres catalog is not supported"},
-      {{"sqlite:c", "s3://me:hunter2@bucket/"}, "\"s3://\" are not supported"}};
+      {{"postgres:pasword=hunter2", "d"}, "not a PostgreSQL connection string"},
+      {{"postgresql://me:a@hunter2@db/lake", "d"}, "with its password escaped"},
+      {{"postgresql://me:hunter2/a@db/lake", "d"}, "with its password escaped"},
+      {{"mysql:password=hunter2", "d"}, "must be a PostgreSQL database or a local file"},
+      {{"sqlite:c", "s3://me:hunter2@bucket/"}, "cannot hold a user or options"},
+      {{"sqlite:c", "s3://bucket/?s3_secret_access_key=hunter2"}, "cannot hold a user or options"},
+      {{"sqlite:c", "ftp://me:hunter2@host/"}, "cannot be kept at \"ftp://\""},
+      {{"sqlite:c", "s3://"}, "names no bucket"},
+      {{"sqlite:c", "s3://b/", {{"endpoint", "me:hunter2@host"}}}, "a host and a port"},
+      {{"sqlite:c", "s3://b/", {{"url_style", "host"}}}, "path or vhost"},
+      {{"sqlite:c", "s3://b/", {{"regoin", "x"}}}, "Did you mean \"region\"?"}};
   for (const auto& [options, message] : cases) {
     const arrow::Status status = Lake::Check(options);
     EXPECT_EQ(FailureOf(status), Failure::kConfig);

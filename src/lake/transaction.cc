@@ -1,0 +1,71 @@
+#include "lake/transaction.h"
+
+#include <algorithm>
+
+#include "tailrace/base/status.h"
+
+namespace tailrace::lake {
+
+arrow::Result<Transaction> Transaction::Begin(std::mutex& mutex, SqlConnection& connection,
+                                              Access access, const Listener& listener) {
+  Transaction transaction(mutex, connection, listener);
+  ARROW_RETURN_NOT_OK(connection.Begin(access));
+  return transaction;
+}
+
+arrow::Status Transaction::Insert(const std::string& into, const SqlRows& rows) {
+  // SQLite keeps each statement prepared. The others parse each one, so fewer are better.
+  const size_t rows_at_once = connection_->dialect() == Dialect::kSqlite ? 1 : 100;
+  for (size_t start = 0; start < rows.size(); start += rows_at_once) {
+    std::string sql = "INSERT INTO " + into + " VALUES ";
+    SqlRow values;
+    for (size_t index = start; index < std::min(rows.size(), start + rows_at_once); ++index) {
+      sql += index == start ? "(?" : ", (?";
+      for (size_t column = 1; column < rows[index].size(); ++column) sql += ", ?";
+      sql += ')';
+      values.append_range(rows[index]);
+    }
+    ARROW_RETURN_NOT_OK(connection_->Run(sql, values));
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Status Transaction::Commit() {
+  arrow::Status status = connection_->Commit();
+  const bool may_be_done = status.ok() || FailureOf(status) == Failure::kStale;
+  if (may_be_done && *listener_ && !changed_.empty()) (*listener_)(changed_);
+  return status;
+}
+
+arrow::Status Transaction::CommitRepeatable() {
+  const arrow::Status status = Commit();
+  return FailureOf(status) == Failure::kStale ? Retryable(status.message()) : status;
+}
+
+arrow::Result<std::string> WithLiterals(
+    std::string_view sql, std::span<const SqlValue> parameters,
+    const std::function<std::string(const SqlValue&)>& literal) {
+  std::string filled;
+  char quote = 0;
+  for (const char letter : sql) {
+    if (letter == '?' && quote == 0) {
+      TAILRACE_CHECK(!parameters.empty());
+      const SqlValue& value = parameters.front();
+      if (!value.is_integer() && value.text().contains('\0')) {
+        return arrow::Status::Invalid("the catalog cannot hold text with a NUL in it");
+      }
+      filled += value.is_null() ? "NULL" : literal(value);
+      parameters = parameters.subspan(1);
+      continue;
+    }
+    if (letter == quote) {
+      quote = 0;
+    } else if (quote == 0 && (letter == '"' || letter == '\'')) {
+      quote = letter;
+    }
+    filled += letter;
+  }
+  return filled;
+}
+
+}  // namespace tailrace::lake
