@@ -7,8 +7,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/storage.h"
 #include "base/text.h"
 #include "cli/console.h"
+#include "cli/lake.h"
 #include "cli/verbs.h"
 #include "pipeline/not_yet.h"
 #include "pipeline/words.h"
@@ -26,16 +28,18 @@ void RegisterSecrets(std::span<char*> arguments) {
     if (IsSecretProperty(pending_property)) RegisterSecret(argument);  // As in `-X name value`.
     if (argument.contains("http") && argument.contains("://"))
       WithoutUserInUrl({std::string(argument)});
-    const bool is_x = argument == "-X" || argument == "-R";
+    if (const size_t at = argument.find("postgres"); at != std::string_view::npos) {
+      Lake::WithoutPassword(std::string(argument.substr(at)));
+    }
+    const bool is_x = argument == "-X" || argument == "-R" || argument == "--s3";
     if (argument.starts_with("-X") || argument.starts_with("-R")) argument.remove_prefix(2);
     pending_property = after_x && !argument.contains('=') ? argument : "";
     after_x = is_x;
     for (size_t at = 0; (at = argument.find('=')) != std::string_view::npos;) {
       const std::string_view before = argument.substr(0, at);
       argument.remove_prefix(at + 1);
-      if (IsSecretProperty(before.substr(before.find_last_of(" ,:-") + 1))) {
-        RegisterSecret(argument);
-      }
+      const std::string_view name = before.substr(before.find_last_of(" ,:-") + 1);
+      if (IsSecretProperty(name) || name == "session_token") RegisterSecret(argument);
     }
   }
 }
@@ -129,6 +133,24 @@ class Verb {
         ->take_all();
   }
 
+  void Lake(LakeOptions& lake) {
+    Text("--catalog", "CATALOG", lake.catalog,
+         "The lake's catalog: postgres:CONNECTION, sqlite:PATH or duckdb:PATH")
+        ->required();
+    Text("--data", "DIR", lake.data,
+         "Where a new lake keeps its files: a folder or a bucket's URL");
+    Properties("--s3", "A setting of the S3 client", lake.s3, CheckS3Setting);
+    Age("--keep-snapshots", lake.keep_snapshots, "Expire snapshots older than this, such as 7d");
+    Age("--keep-old-files", lake.keep_old_files,
+        "Delete files that no snapshot has needed for this long (default 2d)");
+  }
+
+  void Age(const std::string& name, std::optional<std::chrono::milliseconds>& age,
+           const std::string& help) {
+    Parsed(name, "AGE", help,
+           [&age](const std::string& text) { return Parse(text, age.emplace()); });
+  }
+
   template <typename Options>
   void Encoding(Options& options) {
     Word("--format", options.format, "The values' format (default json)");
@@ -166,6 +188,7 @@ class CommandLine {
     AddFileVerbs();
     AddTail();
     AddProduce();
+    AddLake();
   }
 
   arrow::Status Run(int argc, char** argv) {
@@ -246,8 +269,9 @@ class CommandLine {
         [this] { return Ingest(ingest_, job_, json_); });
     verb.List("TOPIC", "", ingest_.source.topics, "The topics to read")->required();
     verb.Kafka(ingest_.kafka);
-    verb.Text("--catalog", "sqlite:PATH", ingest_.lake.catalog, "The lake's catalog")->required();
-    verb.Text("--data", "DIR", ingest_.lake.data, "Where a new lake keeps its files");
+    verb.Lake(ingest_.lake);
+    verb.List("--partition-by", "KEYS", ingest_.partition_by,
+              "Partition new tables, as in 'region, year(ts), bucket(16, id)'");
     verb.Encoding(ingest_.source);
     verb.Text("--name", "NAME", ingest_.name,
               "Names the pipeline and its consumer group (default: from the topics and the lake)");
@@ -328,6 +352,21 @@ class CommandLine {
                 "For a new topic (default: the broker's)");
   }
 
+  void AddLake() {
+    Verb verb = Add("lake", "Show a lake, keep it in shape, change a type, or hold its commits",
+                    {"tailrace lake show --catalog sqlite:lake.sqlite",
+                     "tailrace lake compact orders --catalog sqlite:lake.sqlite",
+                     "tailrace lake expire --keep-snapshots 7d --catalog sqlite:lake.sqlite",
+                     "tailrace lake widen orders amount double --catalog sqlite:lake.sqlite",
+                     "tailrace lake pause --catalog 'postgres:dbname=lake host=db'"},
+                    [this] { return ManageLake(lake_, json_); });
+    verb.Text("ACTION", "", lake_.action, "show, compact, expire, widen, pause or resume")
+        ->required();
+    verb.List("TABLE", "", lake_.operands,
+              "For show and compact, some tables (default: all). For widen, TABLE COLUMN TYPE");
+    verb.Lake(lake_.lake);
+  }
+
   CLI::App app_{
       "Tailrace moves Kafka topics through SQL into DuckLake tables or other topics, "
       "exactly once.",
@@ -342,6 +381,7 @@ class CommandLine {
   PreviewArguments preview_;
   TailArguments tail_;
   ProduceArguments produce_;
+  LakeArguments lake_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <arrow/type.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
@@ -171,6 +172,18 @@ arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
     if (!changes) return std::move(attempt.found());
     ARROW_RETURN_NOT_OK(attempt.Apply());
   }
+}
+
+arrow::Status CheckPartitionedAs(Lake& lake, const std::string& name,
+                                 const std::vector<std::string>& partition_by) {
+  if (partition_by.empty()) return arrow::Status::OK();
+  const auto any_table = [](Transaction& /*transaction*/, const std::optional<Table>& /*found*/) {
+    return arrow::Status::OK();
+  };
+  FixedTypes fixed;
+  const auto found =
+      Evolve(dynamic_cast<Catalog&>(lake), name, arrow::Schema({}), any_table, fixed, partition_by);
+  return At("table " + Quoted(name), found.status());
 }
 
 }  // namespace tailrace::lake

@@ -33,4 +33,8 @@ arrow::Result<Evolved> Evolve(Catalog& catalog, const std::string& name,
                               FixedTypes& fixed, const std::vector<std::string>& partition_by = {},
                               int64_t max_rewrite_bytes = kMaxRewriteBytes);
 
+/// The configuration fault that `Evolve` would find in `partition_by`, if the table exists.
+arrow::Status CheckPartitionedAs(Lake& lake, const std::string& name,
+                                 const std::vector<std::string>& partition_by);
+
 }  // namespace tailrace::lake

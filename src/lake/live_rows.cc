@@ -275,16 +275,17 @@ int64_t LiveRows::count() const {
   return rows;
 }
 
-arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table) {
+arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table,
+                                               const std::string& condition) {
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows rows,
       transaction.Query(
           "SELECT f.data_file_id, f.path, f.path_is_relative, record_count, f.file_size_bytes, "
           "row_id_start, mapping_id, delete_file_id, d.path, d.path_is_relative, format, "
           "d.begin_snapshot, delete_count FROM ducklake_data_file f LEFT JOIN ducklake_delete_file "
-          "d ON d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL WHERE f.table_id = ? "
-          "AND f.end_snapshot IS NULL ORDER BY f.data_file_id",
-          table.id));
+          "d ON d.data_file_id = f.data_file_id AND d.end_snapshot IS NULL WHERE f.end_snapshot IS "
+          "NULL AND " +
+          fmt::format("f.table_id = {} AND {} ORDER BY f.data_file_id", table.id, condition)));
   std::map<int64_t, Deletions> inlined;
   const std::string inlined_table = InlinedDeletionsTable(table);
   ARROW_ASSIGN_OR_RAISE(const bool has_inlined, transaction.connection().HasTable(inlined_table));

@@ -32,8 +32,9 @@ struct LiveRows {
 };
 
 arrow::Result<LiveRows> ListLiveRows(Transaction& transaction, const Table& table);
-/// Just the files, by ascending id.
-arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table);
+/// Just the files, by ascending id. `condition` is SQL on `f`, a row of `ducklake_data_file`.
+arrow::Result<std::vector<DataFile>> ListFiles(Transaction& transaction, const Table& table,
+                                               const std::string& condition = "true");
 
 /// All of a file's deletions, from both places.
 arrow::Result<Deletions> ReadDeletions(const Storage& storage, const DataFile& file);

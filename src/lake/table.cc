@@ -20,7 +20,7 @@ constexpr size_t kMaxFolderNameBytes = 200;
 constexpr const char* kSelectTable =
     "SELECT table_id, schema_id, table_uuid, table_name, s.path, s.path_is_relative, t.path, "
     "t.path_is_relative FROM ducklake_table t JOIN ducklake_schema s USING (schema_id) "
-    "WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL AND schema_name = 'main' AND ";
+    "WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL AND ";
 
 /// `row` is one of `kSelectTable`.
 arrow::Result<std::optional<Table>> LoadTable(Transaction& transaction,
@@ -192,8 +192,9 @@ arrow::Result<std::optional<Table>> FindTable(Transaction& transaction,
                                               const std::string& name) {
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows rows,
-      transaction.Query(std::string(kSelectTable) + "lower(table_name) IN (lower(?), ?)", name,
-                        Lower(name)));
+      transaction.Query(
+          std::string(kSelectTable) + "schema_name = 'main' AND lower(table_name) IN (lower(?), ?)",
+          name, Lower(name)));
   // The database may fold more letters than DuckLake does.
   for (const SqlRow& row : rows) {
     if (Lower(row[3].text()) == Lower(name)) return LoadTable(transaction, data_path, row);

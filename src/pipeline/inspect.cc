@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "base/text.h"
+#include "lake/evolve.h"
 #include "pipeline/codecs.h"
 #include "pipeline/line_encoder.h"
 #include "pipeline/line_reader.h"
@@ -34,8 +35,14 @@ arrow::Status CheckLake(PipelineSpec& spec, Problems& problems) {
     problems.Add({"lake", "data"},
                  fmt::format("there is no lake at {} yet, and a new one needs a folder for its "
                              "files. Add {}",
-                             Quoted(spec.lake->catalog),
+                             Quoted(Lake::WithoutPassword(spec.lake->catalog)),
                              problems.file().empty() ? "--data DIR" : "data = \"lake/data\""));
+  }
+  for (const SinkSpec& sink : spec.sinks) {
+    if (!*lake || problems.Concern({"sink", sink.name})) continue;
+    const arrow::Status fits = lake::CheckPartitionedAs(**lake, sink.table, sink.partition_by);
+    if (FailureOf(fits) == Failure::kRetryable) return fits;
+    problems.Check({"sink", sink.name, "partition_by"}, fits);
   }
   spec.name = ResolveName(spec.name, lake->get());
   return arrow::Status::OK();

@@ -10,6 +10,7 @@
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
+#include "tailrace/lake/upkeep.h"
 #include "tailrace/pipeline/inspect.h"
 #include "topology/topic_writer.h"
 
@@ -36,7 +37,10 @@ class PipelineJob::State {
   arrow::Status Run(const std::stop_token& stop) {
     const std::stop_callback forward(stop, [this] { stop_.request_stop(); });
     arrow::Status status = Prepare();
+    std::optional<LakeUpkeep> upkeep;
+    if (status.ok() && lake_) upkeep.emplace(lake_, *spec_.lake);
     if (status.ok()) status = WithLine(RunStages());
+    if (status.ok() && upkeep) upkeep->Finish(stop);
     if (status.IsCancelled() && stop.stop_requested()) {
       Log(LogLevel::kWarning,
           status.message() + ". Records that were not committed will be read again");

@@ -172,6 +172,8 @@ class Planner {
     ARROW_RETURN_NOT_OK(topology.TableStage().Validate());
     ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(nodes_.at(Lower(sink.from))));
     if (!schema || sink.nested == Nested::kJson) return arrow::Status::OK();
+    const auto stored = sink.metadata ? schema : WithoutMetadata(*schema);
+    ARROW_RETURN_NOT_OK(Lake::CheckPartitioning(sink.partition_by, stored.get()));
     return Lake::CheckColumns(*schema);
   }
 
@@ -184,7 +186,9 @@ class Planner {
       // Another sink's wish for native columns must not change this one's default.
       const bool as_json =
           sink.nested ? sink.nested == Nested::kJson : source && InfersNested(*source);
-      topology.AddSink(name, TableSink{sink.table, sink.metadata, as_json}, parent);
+      TableSink table{sink.table, sink.metadata, as_json};
+      table.partition_by = sink.partition_by;
+      topology.AddSink(name, std::move(table), parent);
     } else if (source && source->format == Format::kBytes && sink.format == Format::kBytes &&
                source->compression == Compression::kNone && compression == Compression::kNone &&
                sink.key.empty()) {

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/storage.h"
 #include "base/text.h"
 #include "pipeline/keys.h"
 #include "pipeline/words.h"
@@ -30,8 +31,20 @@ std::string KeyText(const std::string& key) {
   return !key.empty() && std::ranges::all_of(key, is_bare) ? key : Literal(key);
 }
 
+/// Starts a reference that is to be expanded when the file is read. No user's text holds a NUL.
+constexpr std::string_view kLiveOpening("\0", 1);
+
+/// `sasl.password` gives what is printed as `${env:SASL_PASSWORD}`.
+std::string Reference(std::string name) {
+  for (char& letter : name) {
+    letter = IsAlnum(letter) ? static_cast<char>(std::toupper(letter)) : '_';
+  }
+  return fmt::format("{}{}}}", kLiveOpening, name);
+}
+
 std::string ValueText(const std::string& text) {
-  return Literal(ReplaceAll(text, kEnvOpening, fmt::format("${}", kEnvOpening)));
+  const std::string escaped = ReplaceAll(text, kEnvOpening, fmt::format("${}", kEnvOpening));
+  return Literal(ReplaceAll(escaped, kLiveOpening, kEnvOpening));
 }
 
 std::string ValueText(bool flag) { return fmt::to_string(flag); }
@@ -55,20 +68,13 @@ std::string ValueText(const std::vector<std::string>& list) {
   return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
-/// `sasl.password` gives `${env:KAFKA_SASL_PASSWORD}`.
-std::string SecretReference(std::string property) {
-  for (char& letter : property) {
-    letter = IsAlnum(letter) ? static_cast<char>(std::toupper(letter)) : '_';
-  }
-  return Literal(fmt::format("{}KAFKA_{}}}", kEnvOpening, property));
-}
-
 std::string ValueText(const std::map<std::string, std::string>& properties) {
   std::vector<std::string> items;
   items.reserve(properties.size());
   for (const auto& [name, value] : properties) {
+    const bool exposed = IsSecretProperty(name) && !value.starts_with(kLiveOpening);
     items.push_back(fmt::format("{} = {}", KeyText(name),
-                                IsSecretProperty(name) ? SecretReference(name) : ValueText(value)));
+                                ValueText(exposed ? Reference("KAFKA_" + name) : value)));
   }
   return fmt::format("{{ {} }}", fmt::join(items, ", "));
 }
@@ -127,6 +133,12 @@ std::string PrintPipelineFile(const PipelineSpec& spec) {
       WithoutUserInUrl({spec.kafka.registry, spec.kafka.registry_client});
   shown.kafka.registry = registry.url;
   shown.kafka.registry_client = registry.properties;
+  if (shown.lake) {
+    shown.lake->catalog = Lake::WithoutPassword(shown.lake->catalog, Reference("PGPASSWORD"));
+    for (auto& [name, value] : shown.lake->s3) {
+      if (IsSecretS3Setting(name)) value = Reference("AWS_" + name);
+    }
+  }
   Printer printer;
   printer.PrintKeys(shown);
   return printer.text();

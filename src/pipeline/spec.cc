@@ -7,7 +7,9 @@
 
 #include <fmt/format.h>
 
+#include "base/storage.h"
 #include "base/text.h"
+#include "lake/location.h"
 #include "pipeline/codecs.h"
 #include "pipeline/not_yet.h"
 #include "pipeline/stages.h"
@@ -21,10 +23,6 @@ constexpr int64_t kMostColumns = 100'000;
 /// With the ten seconds that a commit is given, this stays under brokers' default cap of 15
 /// minutes.
 constexpr std::chrono::minutes kLongestTransaction{14};
-
-std::string SchemeOf(const std::string& location) {
-  return Lower(location.substr(0, location.find(':') + 1));
-}
 
 arrow::Status CheckPattern(const std::string& pattern) {
   constexpr size_t kMaxBytes = 2000;  // std::regex recurses on its pattern.
@@ -121,14 +119,11 @@ class SpecChecker {
     if (lake.catalog.empty()) {
       return Missing({"lake"}, "catalog", "Add catalog = \"sqlite:lake/catalog.sqlite\"");
     }
-    const auto is_local = [&](const char* key, const std::string& location) {
-      return problems_.Check({"lake", key},
-                             RefuseIfNotYet(Scope::kLocationPrefix, SchemeOf(location)));
-    };
-    const bool catalog_is_good = is_local("catalog", lake.catalog) &&
-                                 problems_.Check({"lake", "catalog"}, Lake::Check({lake.catalog}));
-    if (is_local("data", lake.data) && catalog_is_good) {
-      problems_.Check({"lake", "data"}, Lake::Check(lake));
+    for (const auto& [name, value] : lake.s3) {
+      problems_.Check({"lake", "s3", name}, CheckS3Setting(name, value));
+    }
+    if (problems_.Check({"lake", "catalog"}, Lake::Check({lake.catalog}))) {
+      problems_.Check({"lake", "data"}, Lake::Check({lake.catalog, lake.data}));
     }
   }
 
@@ -297,6 +292,8 @@ class SpecChecker {
     if (!sink.key.empty()) {
       problems_.Check({"sink", sink.name, "key"}, RefuseIfNotYet(Scope::kTableSinkKey, "key"));
     }
+    problems_.Check({"sink", sink.name, "partition_by"},
+                    Lake::CheckPartitioning(sink.partition_by));
     Refuse({"sink", sink.name},
            {{"format", sink.format.has_value()},
             {"compression", sink.compression.has_value()},
@@ -319,7 +316,10 @@ class SpecChecker {
       problems_.Add({"sink", sink.name, "topic"},
                     "the pipeline keeps this topic for its own use. Choose another");
     }
-    Refuse(section, {{"metadata", sink.metadata}, {"nested", sink.nested.has_value()}},
+    Refuse(section,
+           {{"metadata", sink.metadata},
+            {"nested", sink.nested.has_value()},
+            {"partition_by", !sink.partition_by.empty()}},
            "this is for a sink with a table");
     if (sink.key.empty() && !problems_.Concern({"sink", sink.name, "key"})) {
       Refuse(section, {{"key_format", sink.key_format.has_value()}},
@@ -376,14 +376,13 @@ void CheckSpec(const PipelineSpec& spec, Problems& problems) {
 }
 
 LakeOptions WithAbsolutePaths(LakeOptions lake, const std::string& folder) {
-  constexpr std::string_view kSqlite = "sqlite:";
   const auto absolute = [&](const std::string& path) {
     return (std::filesystem::current_path() / folder / path).string();
   };
-  if (SchemeOf(lake.catalog) == kSqlite && lake.catalog.size() > kSqlite.size()) {
-    lake.catalog = fmt::format("{}{}", kSqlite, absolute(lake.catalog.substr(kSqlite.size())));
+  if (const auto start = lake::CatalogPathStart(lake.catalog); start && !IsRemote(lake.catalog)) {
+    lake.catalog = lake.catalog.substr(0, *start) + absolute(lake.catalog.substr(*start));
   }
-  if (!lake.data.empty() && !lake.data.contains("://")) lake.data = absolute(lake.data);
+  if (!lake.data.empty() && !IsRemote(lake.data)) lake.data = absolute(lake.data);
   return lake;
 }
 

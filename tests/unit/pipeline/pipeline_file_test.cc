@@ -119,9 +119,8 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
     std::vector<std::string> keys;
   } cases[] = {
       {&File::top, {"state"}},
-      {&File::lake, {"compact", "keep_snapshots", "s3"}},
       {&File::source, {"time", "max_delay", "key_format", "partitioned_by", "idle_after"}},
-      {&File::rest, {"key", "partition_by", "order_by", "on_absent"}},
+      {&File::rest, {"key", "order_by", "on_absent"}},
   };
   const auto expect_refused = [](const std::string& text, const std::string& name) {
     const Problems problems = Planned(text).problems;
@@ -136,8 +135,6 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
     }
   }
   expect_refused(File{.source = "envelope = 'Debezium'"}.Text(), "debezium");
-  expect_refused(File{.lake = "data = 's3://bucket/'"}.Text(), "s3:");
-  expect_refused(ReplaceAll(File().Text(), "sqlite:c.db", "postgres:dbname=lake"), "postgres:");
 }
 
 TEST(PipelineFile, ListsEveryFaultInOrder) {
