@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "ops/transform.h"
 #include "sql/aggregates.h"
+#include "sql/joins.h"
+#include "sql/ranking.h"
 #include "sql/stateless_plan.h"
 #include "sql/stream_functions.h"
 #include "sql/streams.h"
@@ -52,11 +54,11 @@ std::shared_ptr<Operator> Branch(std::shared_ptr<const ViewQuery> query,
 }  // namespace
 
 Planner::Planner(Topology topology, std::string view, std::string_view sql,
-                 std::map<std::string, Node> relations)
+                 std::map<std::string, Node> relations, Lookups lookups)
     : topology_(std::move(topology)),
       view_(std::move(view)),
       sql_(sql),
-      relations_(std::move(relations)) {}
+      relations_(std::move(relations)), lookups_(std::move(lookups)) {}
 
 arrow::Result<Node> Planner::PlanView(Tree query) {
   const Planner before = *this;
@@ -124,8 +126,10 @@ arrow::Status Planner::LowerQuery(Tree& query) {
 }
 
 arrow::Status Planner::LowerSelect(Tree& select) {
+  ARROW_RETURN_NOT_OK(LowerJoins(*this, select));
   ARROW_ASSIGN_OR_RAISE(const bool grouped, IsGrouped(select));
   ARROW_RETURN_NOT_OK(grouped ? LowerAggregate(*this, select) : LowerTable(select["from_table"]));
+  ARROW_RETURN_NOT_OK(LowerRanking(*this, select));
   return LowerDistinct(*this, select);
 }
 

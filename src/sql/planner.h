@@ -12,6 +12,7 @@
 
 #include "duck/syntax.h"
 #include "ops/window_bound.h"
+#include "tailrace/ops/lookup_table.h"
 #include "tailrace/topology/topology.h"
 
 namespace tailrace::sql {
@@ -31,9 +32,9 @@ struct Stream {
 /// What is left at the end is stateless. Every failure is a configuration fault.
 class Planner {
  public:
-  /// `relations` are what the query reads, by name in lower case. `sql` must outlive the planner.
+  /// `relations` and `lookups` are what the query reads, by name in lower case. `sql` must outlive the planner.
   Planner(Topology topology, std::string view, std::string_view sql,
-          std::map<std::string, Node> relations);
+          std::map<std::string, Node> relations, Lookups lookups);
 
   /// Adds the nodes of the whole query. The last has the view's name.
   arrow::Result<Node> PlanView(duck::Tree query);
@@ -60,6 +61,7 @@ class Planner {
   std::optional<WindowBound> BoundOf(const Stream& stream, const std::string& column) const;
 
   const Topology& topology() const { return topology_; }
+  const Lookups& lookups() const { return lookups_; }
   duck::UserText user() const { return {sql_}; }
   /// A fault that points at `tree` in the view's text.
   arrow::Status Fault(const duck::Tree& tree, std::string message) const;
@@ -77,6 +79,7 @@ class Planner {
   std::string view_;
   std::string_view sql_;
   std::map<std::string, Node> relations_;
+  Lookups lookups_;
   std::map<std::string, int, std::less<>> kind_counts_;
   /// Each SELECT before and after, so that a CTE's state is kept once however often it is read.
   std::vector<std::pair<duck::Tree, duck::Tree>> lowered_;

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "sql/joins.h"
 #include "sql/planner.h"
 #include "sql/streams.h"
 #include "tailrace/base/status.h"
@@ -44,13 +45,17 @@ arrow::Result<Node> Resolve(const Tree& table, const std::map<std::string, Node>
 }  // namespace
 
 arrow::Result<Node> AddView(Topology& topology, std::string name, std::string_view sql,
-                            const std::map<std::string, Node>& relations) {
+                            const std::map<std::string, Node>& relations, const Lookups& lookups) {
   ARROW_ASSIGN_OR_RAISE(Tree query, duck::ParseQuery(std::string(sql)));
   std::map<std::string, Node> read;
+  Lookups joined;
+  for (const auto& [its_name, table] : lookups) joined[Lower(its_name)] = table;
+  ARROW_RETURN_NOT_OK(sql::CheckLookups(query, joined, {sql}));
   for (const Tree* table : FirstMentions(query)) {
+    if (joined.contains(Lower(FullName(*table)))) continue;
     ARROW_ASSIGN_OR_RAISE(read[Lower(FullName(*table))], Resolve(*table, relations, sql));
   }
-  sql::Planner planner(topology, std::move(name), sql, std::move(read));
+  sql::Planner planner(topology, std::move(name), sql, std::move(read), std::move(joined));
   ARROW_ASSIGN_OR_RAISE(const Node view, planner.PlanView(std::move(query)));
   topology = planner.topology();
   return view;
