@@ -12,6 +12,7 @@ namespace tailrace {
 
 Lineage::Lineage(const PipelineSpec& spec, Problems& problems) : spec_(spec), problems_(problems) {
   for (const SourceSpec& source : spec.sources) sources_of_[Lower(source.name)] = {&source};
+  for (const LookupSpec& lookup : spec.lookups) sources_of_.try_emplace(Lower(lookup.name));
   for (const ViewSpec& view : spec.views) Visit(view, {});
 }
 
@@ -30,8 +31,9 @@ bool Lineage::Visit(const ViewSpec& view, std::vector<const ViewSpec*> readers) 
                                          [](const ViewSpec& other) { return Lower(other.name); });
     if (!sources_of_.contains(name) && inner == spec_.views.end()) {
       std::vector<std::string> known;
-      known.reserve(spec_.sources.size() + spec_.views.size());
+      known.reserve(spec_.sources.size() + spec_.lookups.size() + spec_.views.size());
       for (const SourceSpec& source : spec_.sources) known.push_back(source.name);
+      for (const LookupSpec& lookup : spec_.lookups) known.push_back(lookup.name);
       for (const ViewSpec& other : spec_.views) known.push_back(other.name);
       problems_.Add(
           key, fmt::format("no source or view is named {}.{} This pipeline has: {}",

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "pipeline/codecs.h"
 #include "pipeline/lineage.h"
+#include "pipeline/lookups.h"
 #include "pipeline/sample.h"
 #include "tailrace/record/metadata.h"
 #include "tailrace/sql/view.h"
@@ -45,10 +46,11 @@ using Samples = std::map<std::string, std::vector<Records>>;
 /// Builds a topology from the nodes that are not at fault and depend on none that is.
 class Planner {
  public:
-  Planner(const PipelineSpec& spec, const Lineage& lineage, const Samples& samples,
-          std::shared_ptr<Registry> registry, Problems& problems)
+  Planner(const PipelineSpec& spec, const Lineage& lineage, const Lookups& lookups,
+          const Samples& samples, std::shared_ptr<Registry> registry, Problems& problems)
       : spec_(spec),
         lineage_(lineage),
+        lookups_(lookups),
         samples_(samples),
         registry_(std::move(registry)),
         problems_(problems) {}
@@ -60,7 +62,9 @@ class Planner {
       }
     }
     for (const ViewSpec* view : lineage_.views()) {
-      const auto is_built = [&](const std::string& input) { return nodes_.contains(input); };
+      const auto is_built = [&](const std::string& input) {
+        return nodes_.contains(input) || lookups_.contains(input);
+      };
       if (!problems_.Concern({"view", view->name}) &&
           std::ranges::all_of(lineage_.InputsOf(*view), is_built)) {
         Report({"view", view->name, "sql"}, view->name, AddQuery(*view));
@@ -135,7 +139,8 @@ class Planner {
   }
 
   arrow::Status AddQuery(const ViewSpec& view) {
-    ARROW_ASSIGN_OR_RAISE(const Node node, AddView(plan_.topology, view.name, view.sql, nodes_));
+    ARROW_ASSIGN_OR_RAISE(const Node node,
+                          AddView(plan_.topology, view.name, view.sql, nodes_, lookups_));
     return Record(view.name, node);
   }
 
@@ -204,6 +209,7 @@ class Planner {
 
   const PipelineSpec& spec_;
   const Lineage& lineage_;
+  const Lookups& lookups_;
   const Samples& samples_;
   std::shared_ptr<Registry> registry_;
   Problems& problems_;
@@ -226,8 +232,9 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
     return plan;
   }
   const Lineage lineage(spec, problems);
+  ARROW_ASSIGN_OR_RAISE(const Lookups lookups, LoadLookups(spec, registry, problems));
   Samples samples;
-  Planner unsampled(spec, lineage, samples, registry, problems);
+  Planner unsampled(spec, lineage, lookups, samples, registry, problems);
   Plan plan = unsampled.Build();
   if (!sample || !problems.empty() || unsampled.sources_to_sample().empty()) return plan;
   std::vector<std::string> empty_sources;
@@ -240,7 +247,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
       empty_sources.push_back(source->name);
     }
   }
-  plan = Planner(spec, lineage, samples, registry, problems).Build();
+  plan = Planner(spec, lineage, lookups, samples, registry, problems).Build();
   plan.empty_sources = std::move(empty_sources);
   return plan;
 }

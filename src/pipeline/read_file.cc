@@ -43,7 +43,8 @@ std::string HomeOf(const std::string& key) {
       {KeyNames<LakeOptions>(), "in [lake]"},
       {KeyNames<SourceSpec>(), "in a [source.NAME]"},
       {KeyNames<ViewSpec>(), "in a [view.NAME]"},
-      {KeyNames<SinkSpec>(), "in a [sink.NAME]"}};
+      {KeyNames<SinkSpec>(), "in a [sink.NAME]"},
+      {KeyNames<LookupSpec>(), "in a [lookup.NAME]"}};
   for (const auto& [names, home] : homes) {
     if (std::ranges::contains(names, key)) return home;
   }
@@ -276,6 +277,10 @@ void StartPathsFrom(const std::filesystem::path& folder, PipelineSpec& spec) {
     if (!path.empty()) path = std::filesystem::absolute(folder / path);
   };
   for (SourceSpec& source : spec.sources) start(source.schema);
+  for (LookupSpec& lookup : spec.lookups) {
+    start(lookup.file);
+    start(lookup.schema);
+  }
   for (SinkSpec& sink : spec.sinks) start(sink.schema);
   for (auto& [name, value] : spec.kafka.registry_client) {
     if (name.ends_with(".location")) start(value);

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "lake/location.h"
 #include "pipeline/codecs.h"
+#include "pipeline/lookups.h"
 #include "pipeline/not_yet.h"
 #include "pipeline/stages.h"
 #include "pipeline/words.h"
@@ -47,6 +48,8 @@ class SpecChecker {
     CheckKafka();
     if (spec_.lake) CheckLake(*spec_.lake);
     for (const SourceSpec& source : spec_.sources) CheckSource(source);
+    for (const LookupSpec& lookup : spec_.lookups) AddRelation("lookup", lookup.name);
+    CheckLookups(spec_, problems_);
     for (const ViewSpec& view : spec_.views) {
       AddRelation("view", view.name);
       if (view.sql.empty()) Missing({"view", view.name}, "sql", "Add sql = \"SELECT ...\"");
