@@ -234,3 +234,48 @@ def test_check_names_a_faulty_key(job, tailrace, tmp_path, url, source, sink, wa
     (tmp_path / "a.proto").write_text('syntax = "proto3"; import "gone.proto"; message A {}')
     checked = tailrace.run("check", job(url, source, sink).path, exit_code=2)
     assert want in checked.stdout + checked.stderr
+
+
+def test_requests_keep_the_base_path_and_a_failure_shows_the_answer(stub_registry, kafka, tailrace):
+    seen = []
+
+    def refuse(request):
+        seen.append((request.path, request.headers["Accept"], request.headers["Content-Type"]))
+        return 42201
+
+    stub_registry.gate = refuse
+    topic, url = kafka.create_topic(), f"{stub_registry.url}/apis/v7"
+    flags = [topic, *kafka.args, "--format=avro", "--registry", url]
+    refused = tailrace.run("produce", *flags, stdin='{"id": 1}', exit_code=2)
+    assert "422" in refused.stderr
+    assert "from the stub" in refused.stderr
+    assert seen[0][0].startswith(f"/apis/v7/subjects/{topic}-value")
+    assert {kind for _, *kinds in seen for kind in kinds} == {
+        "application/vnd.schemaregistry.v1+json"
+    }
+
+
+def test_references_that_go_round_are_fetched_once(stub_registry, job):
+    def refer(name):
+        return [{"name": name, "subject": name, "version": 1}]
+
+    stub_registry.add("Inner", {"schema": json.dumps(record("Inner", n="long"))})
+    stub_registry.schemas[0]["references"] = refer("Inner")
+    outer = {"schema": json.dumps(record("Outer", inner="Inner")), "references": refer("Inner")}
+    stub_registry.add("Outer", outer)
+    paths = []
+    stub_registry.gate = lambda request: paths.append(request.path)
+    assert counts(job(stub_registry.url, AVRO).run(*[b"\0\0\0\0\2\x02"] * 50)) == (50, 50, 0)
+    assert paths.count("/subjects/Inner/versions/1") == 1
+    assert sum(path.startswith("/schemas/ids/2") for path in paths) == 1
+
+
+def test_a_registered_schema_keeps_its_logical_types_and_defaults(stub_registry, job, tmp_path):
+    day = {"type": "int", "logicalType": "date"}
+    schema = record("Row", day=day, tier=("string", "basic"))
+    (tmp_path / "row.avsc").write_text(json.dumps(schema))
+    source = {"columns": ["day date not null", "tier varchar not null"]}
+    job(stub_registry.url, source, {**AVRO, "schema": "row.avsc"}).run(
+        {"day": "2026-01-02", "tier": "gold"}
+    )
+    assert [json.loads(known["schema"]) for known in stub_registry.schemas] == [schema]

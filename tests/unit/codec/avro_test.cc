@@ -114,6 +114,8 @@ TEST(AvroSchema, GivesEachTypeItsColumn) {
       {R"("bytes")", arrow::binary()},
       {kSuit, arrow::utf8()},
       {kPair, arrow::fixed_size_binary(2)},
+      {LogicalType("long", "timestamp-micros"), arrow::timestamp(TimeUnit::MICRO, "UTC")},
+      {LogicalType("long", "local-timestamp-millis"), arrow::timestamp(TimeUnit::MILLI)},
       {R"({"type":"fixed","name":"F","size":2000000000})", arrow::binary()},
       {kMoney, arrow::decimal128(4, 2)},
       {LogicalType("bytes", "decimal", R"(,"precision":39)"), arrow::decimal256(39, 0)},
@@ -141,6 +143,7 @@ TEST(AvroSchema, GivesEachTypeItsColumn) {
     const auto column = Ok(ColumnsFromAvroSchema({Holding(type)}))->field(0);
     EXPECT_EQ(column->ToString(), required("v", want)->ToString()) << type;
   }
+  EXPECT_EQ(Ok(ColumnsFromAvroSchema({Holding(R"("null")")}))->field(0)->type(), arrow::null());
 }
 
 TEST(AvroSchema, TagsWhatAColumnsTypeDoesNotShow) {
@@ -401,6 +404,8 @@ TEST(AvroWriter, WritesAValueOnlyIfItStaysTheSame) {
       {R"(["string","double","long"])", arrow::int64(), "[1, null, 1]", "0402"},
       {R"(["int","string"])", arrow::struct_({{"string", arrow::utf8()}, {"int", arrow::int32()}}),
        "[[null, 1], [null, null], [null, 1]]", "0002"},
+      {R"(["int","string"])", arrow::struct_({{"int", arrow::int32()}, {"string", arrow::utf8()}}),
+       R"([[1, "also set"], [null, null], [1, null]])", "0002"},
       {R"(["null","R"])", arrow::utf8(), R"(["{\"v\":null}", "{\"w\":null}", "{\"v\":null}"])",
        "0200"},
   };
