@@ -189,6 +189,23 @@ bool LooksLikeText(const arrow::StringArray& cells, bool decimal_comma) {
   return kinds.size() > 1;
 }
 
+// Where numbers may have decimal commas, 1.200 may be twelve hundred, unless its column shows how
+// points are used.
+Status CheckPoints(const arrow::StringArray& cells, int64_t lines_skipped) {
+  int64_t doubtful = 0;
+  for (int64_t row = cells.length() - 1; row > 0; --row) {
+    const std::string_view cell = Trimmed(cells.GetView(row), " \t-");
+    const size_t point = cell.find('.');
+    if (point == std::string_view::npos || !AsLiteral(cell, false)) continue;
+    if (point > 3 || cell.size() != point + 4 || cell[0] == '0') return Status::OK();
+    doubtful = row;
+  }
+  if (doubtful == 0) return Status::OK();
+  return Status::Invalid("row ", lines_skipped + doubtful + 1, ": the point in ",
+                         Quoted(cells.GetView(doubtful)), " may mark a fraction or thousands. Save "
+                         "the numbers without thousands marks, and with decimal commas");
+}
+
 }  // namespace
 
 arrow::Result<TextRows> ReadCsvFile(const std::string& path, const arrow::Schema* columns) {
@@ -215,6 +232,7 @@ arrow::Result<TextRows> ReadCsvFile(const std::string& path, const arrow::Schema
     column.member += ':';
     column.is_text = columns ? arrow::is_binary_like(columns->field(index)->type()->id())
                              : LooksLikeText(*values, decimal_comma);
+    if (decimal_comma && !column.is_text) ARROW_RETURN_NOT_OK(CheckPoints(*values, cells.lines_skipped));
     column.holds_json = columns && (arrow::is_nested(columns->field(index)->type()->id()) ||
                                     IsJson(*columns->field(index)->type()));
   }

@@ -247,6 +247,9 @@ class LakeLoader final : public Loader {
       if (!lake_) return ConfigFault("the lake does not exist. Create it, with this table, first");
     }
     ARROW_ASSIGN_OR_RAISE(const Lake::Sample all, lake_->Head(lookup_.table, INT64_MAX));
+    if (all.rows->num_columns() == 0) {
+      return ConfigFault(fmt::format("the lake has no table {}. `tailrace lake show` lists them", Quoted(lookup_.table)));
+    }
     ARROW_ASSIGN_OR_RAISE(const SchemaPtr columns, Columns());
     const auto rows = Fitted(*all.rows, columns);
     return At("table " + Quoted(lookup_.table), rows.ok() ? Replace(*rows) : rows.status());

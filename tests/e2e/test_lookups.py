@@ -77,6 +77,7 @@ def test_a_file_as_people_save_it_loads_like_a_clean_one(tailrace, tmp_path, nam
         ("a.csv", CLEAN.replace("\n2", "\nx"), "", "Could not convert string 'x'"),
         ("a.json", json.dumps(ROWS)[:-1], "", "not closed"),
         ("a.json", '{"id": 1}\n{"id": tru}', "", "line 2: "),
+        ("a.csv", "id;rate\n1;2,5\n2;1.200", "", 'row 3: the point in "1.200"'),
         ("a.json", "[1]", "", "line 1: a row must be a JSON object"),
         ("a.parquet", CLEAN, "", "Parquet"),
         ("a.xlsx", CLEAN, "", 'Set format = "csv"'),

@@ -266,8 +266,7 @@ def test_references_that_go_round_are_fetched_once(stub_registry, job):
     paths = []
     stub_registry.gate = lambda request: paths.append(request.path)
     assert counts(job(stub_registry.url, AVRO).run(*[b"\0\0\0\0\2\x02"] * 50)) == (50, 50, 0)
-    assert paths.count("/subjects/Inner/versions/1") == 1
-    assert sum(path.startswith("/schemas/ids/2") for path in paths) == 1
+    assert paths == ["/schemas/ids/2", "/subjects/Inner/versions/1?deleted=true"]
 
 
 def test_a_registered_schema_keeps_its_logical_types_and_defaults(stub_registry, job, tmp_path):
