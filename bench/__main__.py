@@ -14,6 +14,7 @@ from bench.avro import AVRO
 from bench.codec_jobs import decode_job, encode_job
 from bench.filter_job import filter_job
 from bench.job import Job
+from bench.join_memory import join_memory_table
 from bench.lake_jobs import arrow_job, json_job, wire_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
@@ -55,7 +56,7 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "nexmark", "latency", "takeover"]
+    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "latency", "takeover"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -114,6 +115,11 @@ def main() -> None:
             with scratch() as directory:
                 text = nexmark_table(kafka, args.queries, args.sides, events, args.seed, directory)
             print(f"\n{text}", flush=True)
+
+        if "join-memory" in args.jobs:
+            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
+            with scratch() as directory:
+                print(f"\n{join_memory_table(kafka, clicks, directory)}", flush=True)
 
         if "latency" in args.jobs:
             rounds = []

@@ -15,3 +15,6 @@ target_link_libraries(orders_test PRIVATE orders GTest::gtest_main)
 
 add_executable(readings readings.cc)
 target_link_libraries(readings PRIVATE Tailrace::tailrace)
+
+add_executable(payments_test payments_test.cc)
+target_link_libraries(payments_test PRIVATE Tailrace::tailrace GTest::gtest_main)

@@ -20,7 +20,14 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
     # A broker of its own lets the pages use plain names for topics.
     shell = program(Path("/bin/bash"))
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}"}
-    for page in ["cli.md", "pipeline-file.md", "registry.md", "json.md", "../README.md"]:
+    for page in [
+        "cli.md",
+        "pipeline-file.md",
+        "registry.md",
+        "json.md",
+        "joins.md",
+        "../README.md",
+    ]:
         text = (ROOT / "docs" / page).read_text().replace("localhost:9092", own_broker.address)
         text = text.replace("http://localhost:8081", registry.url)
         for file, language, body in BLOCK.findall(text):

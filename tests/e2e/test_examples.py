@@ -49,8 +49,9 @@ def test_the_package_does_not_point_into_the_clone(outside, program):
     assert "ingest" in program(prefix / "bin" / "tailrace").run("--help").stdout
 
 
-def test_a_topology_is_tested_without_a_broker(outside, program):
-    result = program(outside / "build" / "examples" / "orders_test").run()
+@pytest.mark.parametrize("example", ["orders_test", "payments_test"])
+def test_a_topology_is_tested_without_a_broker(outside, program, example):
+    result = program(outside / "build" / "examples" / example).run()
     assert "[  PASSED  ] 1 test" in result.stdout
 
 
@@ -90,7 +91,7 @@ def test_readings_reach_a_table(outside, program, kafka, lake):
 
 @pytest.mark.parametrize("language", ["cpp", "cmake"])
 def test_the_guide_quotes_the_examples(language):
-    examples = "".join(file.read_text() for file in (ROOT / "examples").iterdir())
+    examples = "".join(file.read_text() for file in (ROOT / "examples").glob("*.*"))
     for block in blocks(language):
         assert block in examples or textwrap.indent(block, "  ") in examples, block
 

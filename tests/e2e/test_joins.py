@@ -79,7 +79,9 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
 
     truth = duckdb.connect()
     for name in "ab":
-        truth.from_arrow(pa.Table.from_pylist(rows[name])).select("id, k, t::TIMESTAMP t").create(name)
+        truth.from_arrow(pa.Table.from_pylist(rows[name])).select("id, k, t::TIMESTAMP t").create(
+            name
+        )
     truth.execute("""CREATE MACRO tumble(r, size) AS TABLE
         SELECT *, time_bucket(size, t) AS window_start FROM query_table(r)""")
     for name, sql in VIEWS.items():
@@ -89,12 +91,16 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
     want = truth.sql("SELECT id, other FROM joined").fetchall()
     assert sorted(pairs, key=str) == sorted(want, key=str)
     assert 100 < sum(other is None for _, other in want) < len(want) / 2
-    assert lake.query("FROM ranked ORDER BY ALL") == truth.sql("FROM ranked ORDER BY ALL").fetchall()
+    assert (
+        lake.query("FROM ranked ORDER BY ALL") == truth.sql("FROM ranked ORDER BY ALL").fetchall()
+    )
 
 
 def test_a_hot_keys_pairs_take_bounded_memory(tailrace, kafka, tmp_path):
     """All 16 million pairs together would take 900 MiB."""
-    topic = filled_topic(kafka, [{"id": id, "k": 1, "t": "2026-01-01 00:00:00"} for id in range(4000)])
+    topic = filled_topic(
+        kafka, [{"id": id, "k": 1, "t": "2026-01-01 00:00:00"} for id in range(4000)]
+    )
     output = kafka.create_topic()
     sections = f"""{source("a", topic, "integer")}
         [view.pairs]

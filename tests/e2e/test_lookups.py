@@ -8,7 +8,7 @@ from cli_support import Pipeline, filled_topic
 
 from testbed.kafka import Record
 
-CLEAN = "id,name,zip,rate,active\n1,Zoë,007,1.5,true\n2,\"Ng, A\",10,,false\n"
+CLEAN = 'id,name,zip,rate,active\n1,Zoë,007,1.5,true\n2,"Ng, A",10,,false\n'
 ROWS = [
     {"id": 1, "name": "Zoë", "zip": "007", "rate": 1.5, "active": True},
     {"id": 2, "name": "Ng, A", "zip": "10", "rate": None, "active": False},
@@ -26,7 +26,9 @@ SAVED = {
     "pretty.json": "\ufeff" + json.dumps(ROWS, indent=2).replace("\n", "\r\n"),
     "lines.jsonl": "\n" + "\n\n".join(map(json.dumps, ROWS)),
 }
-DECLARED = 'columns = ["id integer", "name varchar", "zip varchar", "rate double", "active boolean"]'
+DECLARED = (
+    'columns = ["id integer", "name varchar", "zip varchar", "rate double", "active boolean"]'
+)
 
 
 def joining(lookup, topic="in", output="out", items="p.name", on="p.id = s.id"):
@@ -112,7 +114,9 @@ class Asking:
     def name_of(self, id):
         self.kafka.produce(self.topic, [{"id": id}])
         self.asked += 1
-        answers = self.wait_until(lambda: self.kafka.read(self.output)[self.asked - 1 :], "an answer")
+        answers = self.wait_until(
+            lambda: self.kafka.read(self.output)[self.asked - 1 :], "an answer"
+        )
         return answers[0].json()["name"]
 
     def wait_for(self, id, name):
@@ -128,7 +132,10 @@ def test_a_file_is_reloaded_and_its_last_good_copy_stays(tailrace, kafka, wait_u
     lookup = 'file = "people.csv"\nreload_every = "50ms"'
     asking = Asking(tailrace, kafka, wait_until, tmp_path, lookup)
     assert asking.name_of(1) == "Ada"
-    for text, cause in [("id,name\n1,Bo\n1.5,Cy\n", "row 3"), ("id,nom\n1,Bo\n", 'no column "name"')]:
+    for text, cause in [
+        ("id,name\n1,Bo\n1.5,Cy\n", "row 3"),
+        ("id,nom\n1,Bo\n", 'no column "name"'),
+    ]:
         save(text)
         asking.process.wait_for_output(cause)
         assert asking.name_of(1) == "Ada"
