@@ -49,7 +49,7 @@ class StageRunner final : public Runner {
   arrow::Status Build(const Topology& topology) {
     ARROW_ASSIGN_OR_RAISE(
         execution_, Execution::Make(topology, committer_, waiter_,
-                                    {options_.on_bad_record, options_.max_bad_in_a_row, true}));
+                                    {options_.on_bad_record, options_.max_bad_in_a_row, true}, {}));
     inputs_.emplace(*execution_, cluster_, committer_, options_, consumer_.group());
     jobs_.emplace(*execution_, options_.pool);
     if (options_.pool) publisher_.emplace(1);

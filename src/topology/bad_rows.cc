@@ -7,6 +7,7 @@
 
 #include "tailrace/codec/json_encoder.h"
 #include "tailrace/record/metadata.h"
+#include "topology/table_feed.h"
 
 namespace tailrace {
 
@@ -26,7 +27,7 @@ void BadRows::AddRow(const arrow::RecordBatch& batch, int64_t row, Reason reason
   if (const auto index = input_.Find(offsets ? (*offsets)[row].value_or(kNoOffset) : kNoOffset)) {
     return AddRecord(*index, reason, detail);
   }
-  const auto alone = batch.Slice(row, 1);
+  const auto alone = WithoutHidden(batch.Slice(row, 1));
   const auto json = MakeJsonEncoder()->Encode({.rows = alone});
   const bool encoded = json.ok() && json->values->length() == 1;
   AddUntraced({.value = encoded ? json->values->GetString(0) : alone->ToString()}, reason, detail);

@@ -19,6 +19,8 @@ class BadRows {
  public:
   explicit BadRows(Records input) : input_(std::move(input)) {}
 
+  const Records& input() const { return input_; }
+
   void AddRecord(int64_t index, Reason reason, std::string_view detail);
   /// An output record, whose offset names its input.
   void AddOutput(const RecordView& output, Reason reason, std::string_view detail);

@@ -10,6 +10,7 @@
 #include "tailrace/base/status.h"
 #include "topology/bad_rows.h"
 #include "topology/graph.h"
+#include "topology/placement.h"
 #include "topology/run_nodes.h"
 
 namespace tailrace {
@@ -33,17 +34,25 @@ class ProcessingTimer {
 
 arrow::Result<std::unique_ptr<Execution>> Execution::Make(const Topology& topology,
                                                           Outputs& outputs, Waiter& waiter,
-                                                          RejectPolicy policy) {
+                                                          RejectPolicy policy,
+                                                          StateOptions options) {
   ARROW_RETURN_NOT_OK(topology.Validate());
-  std::unique_ptr<Execution> execution(new Execution(topology, outputs, waiter, std::move(policy)));
-  for (int index = 0; index < std::ssize(topology.entries()); ++index) {
-    const Topology::Entry& entry = topology.entries()[index];
+  std::unique_ptr<Execution> execution(
+      new Execution(WithExchangeTopics(Placed(topology), options.pipeline), outputs, waiter,
+                    std::move(policy), *options.clock));
+  const Topology& placed = execution->topology_;
+  for (int index = 0; index < std::ssize(placed.entries()); ++index) {
+    const Topology::Entry& entry = placed.entries()[index];
     if (const auto* source = RoleOf<Source>(entry)) {
       ARROW_ASSIGN_OR_RAISE(execution->matchers_[index], TopicMatcher::Make(*source));
     } else if (const auto* op = RoleOf<std::shared_ptr<Operator>>(entry)) {
-      execution->concurrent_ &= (*op)->concurrent();
+      execution->concurrent_ &= (*op)->concurrent() || execution->ordered_[index];
     }
   }
+  ARROW_ASSIGN_OR_RAISE(execution->state_,
+                        StageState::Make(placed, outputs, execution->policy_, waiter,
+                                         std::bind_front(&Execution::ProcessorsOf, execution.get()),
+                                         std::move(options)));
   return execution;
 }
 
@@ -73,6 +82,7 @@ arrow::Result<Sink*> Execution::TableOf(int sink, int source, const std::string&
 }
 
 arrow::Result<SourceColumns*> Execution::ColumnsOf(int source_index, const std::string& topic) {
+  if (source(source_index).exchange) return nullptr;
   bool decoded = false;
   bool table_per_topic = false;
   bool keeps_absent = false;
@@ -106,6 +116,7 @@ arrow::Status Execution::Prepare(const std::string& topic) {
   std::vector<Job::Feed> feeds;
   for (const auto& [index, matcher] : matchers_) {
     if (!matcher.Matches(topic)) continue;
+    if (source(index).exchange) feeds.clear();  // No pattern reads an internal topic.
     const auto columns = ColumnsOf(index, topic);
     ARROW_RETURN_NOT_OK(At(Describe(entry(index)), columns.status()));
     feeds.emplace_back(index, *columns);
@@ -116,7 +127,7 @@ arrow::Status Execution::Prepare(const std::string& topic) {
       if (FollowsRecords(topology_, node)) {
         keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
       }
-      if (entry(node).parents[0] == index) continue;
+      if (entry(node).parents[0] == index && !ordered_[index]) continue;
       ARROW_ASSIGN_OR_RAISE(const auto schema, topology_.SchemaOf(topology_.node(node)));
       if (!schema) continue;
       ARROW_RETURN_NOT_OK(At(Describe(entry(node)), PrepareTable(*sink, *table, schema, waiter_)));
@@ -141,6 +152,9 @@ arrow::Status Execution::Bind(Job& job) {
 arrow::Status Execution::Decode(Job& job) const {
   const ProcessingTimer timer(job.tally);
   for (Job::Feed& feed : job.feeds) {
+    if (const auto& exchange = source(feed.source).exchange) {
+      return ReadMessages(*exchange, job.input).Value(&job.messages);
+    }
     if (!feed.columns) continue;
     auto decoded = Catching(
         [&] { return source(feed.source).decoder->Decode(job.input, feed.schema, job.growth); });
@@ -156,7 +170,7 @@ arrow::Status Execution::Decode(Job& job) const {
 
 arrow::Status Execution::Process(Job& job) const {
   const ProcessingTimer timer(job.tally);
-  return RunNodes(topology_, job);
+  return RunNodes(topology_, ordered_, clock_.WallUs(), job);
 }
 
 arrow::Status Execution::Evolve(std::span<Job* const> jobs,
@@ -232,6 +246,7 @@ arrow::Status Execution::DeliverTopic(Job& job, const Job::TopicOutput& output,
 
 arrow::Status Execution::Deliver(Job& job, Position& position) {
   if (job.feeds.empty()) return arrow::Status::OK();
+  if (source(job.feeds[0].source).exchange) return DeliverOrdered(job);
   job.tally.batches = 1;
   job.tally.records_in = job.input.size();
   job.tally.tombstones = job.input.columns().values->null_count();
@@ -261,7 +276,13 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
     ARROW_RETURN_NOT_OK(policy_.Apply(source(found.feed->source), entry(found.node), found.rejects,
                                       outputs_, job.tally));
   }
-  return arrow::Status::OK();
+  return DeliverOrdered(job);
+}
+
+arrow::Status Execution::DeliverOrdered(Job& job) {
+  if (!state_) return arrow::Status::OK();
+  const ProcessingTimer timer(job.tally);
+  return state_->Deliver(job);
 }
 
 void Execution::Rewind() {
@@ -270,6 +291,7 @@ void Execution::Rewind() {
   // Columns that only we know of stay, or a view could lose one that it reads.
   std::erase_if(columns_, [](const auto& known) { return known.second.has_owners(); });
   policy_.Rewind();
+  if (state_) state_->Clear();
 }
 
 arrow::Result<const std::vector<std::unique_ptr<Processor>>*> Execution::ProcessorsOf(

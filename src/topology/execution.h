@@ -17,6 +17,7 @@
 #include "topology/job.h"
 #include "topology/keyed_feed.h"
 #include "topology/reject_policy.h"
+#include "topology/stage_state.h"
 #include "topology/table_feed.h"
 #include "topology/topic_matcher.h"
 
@@ -30,10 +31,14 @@ class Execution {
  public:
   /// `outputs` and `waiter` must outlive the result.
   static arrow::Result<std::unique_ptr<Execution>> Make(const Topology& topology, Outputs& outputs,
-                                                        Waiter& waiter, RejectPolicy policy);
+                                                        Waiter& waiter, RejectPolicy policy,
+                                                        StateOptions options);
   ~Execution();
 
+  /// With its repartitions in place.
   const Topology& topology() const { return topology_; }
+  /// Null if nothing is remembered or repartitioned. A job's partition must have been taken there.
+  StageState* state() { return state_.get(); }
 
   /// Whether jobs of one logical partition may be processed at once, and more than once.
   bool concurrent() const { return concurrent_; }
@@ -64,8 +69,13 @@ class Execution {
   void Release(int32_t partition);
 
  private:
-  Execution(const Topology& topology, Outputs& outputs, Waiter& waiter, RejectPolicy policy)
-      : topology_(topology), outputs_(outputs), waiter_(waiter), policy_(std::move(policy)) {}
+  Execution(Topology topology, Outputs& outputs, Waiter& waiter, RejectPolicy policy, Clock& clock)
+      : topology_(std::move(topology)),
+        outputs_(outputs),
+        waiter_(waiter),
+        policy_(std::move(policy)),
+        clock_(clock),
+        ordered_(OrderedNodes(topology_)) {}
 
   const Topology::Entry& entry(int index) const { return topology_.entries()[index]; }
   const Source& source(int index) const { return std::get<Source>(entry(index).role); }
@@ -75,12 +85,15 @@ class Execution {
   arrow::Result<Sink*> TableOf(int sink, int source, const std::string& topic);
   /// Returns whether some row had another key than its record's.
   arrow::Result<bool> DeliverKeyed(Job& job, bool rekeyed);
+  arrow::Status DeliverOrdered(Job& job);
   arrow::Status DeliverTopic(Job& job, const Job::TopicOutput& output, Position& position);
 
   Topology topology_;
   Outputs& outputs_;
   Waiter& waiter_;
   RejectPolicy policy_;
+  Clock& clock_;
+  std::vector<bool> ordered_;
   bool concurrent_ = true;
   std::map<int, TopicMatcher> matchers_;
   /// By source, and by topic where each has its own table.
@@ -89,6 +102,7 @@ class Execution {
   /// By topic, and then by the node of each sink that follows records.
   std::map<std::string, std::map<int, KeyedFeed>> keyed_feeds_;
   std::map<int32_t, std::vector<std::unique_ptr<Processor>>> processors_;
+  std::unique_ptr<StageState> state_;
 };
 
 }  // namespace tailrace

@@ -18,6 +18,8 @@ const Role* RoleOf(const Topology::Entry& entry) {
   return std::get_if<Role>(&entry.role);
 }
 
+bool IsSink(const Topology::Entry& entry);
+
 /// For messages: `sink "totals"`.
 std::string Describe(const Topology::Entry& entry);
 

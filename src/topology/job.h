@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include "tailrace/record/records.h"
 #include "tailrace/record/rejects.h"
 #include "tailrace/topology/tally.h"
+#include "topology/exchange.h"
 #include "topology/topic_writer.h"
 
 namespace tailrace {
@@ -46,6 +48,13 @@ struct Job {
     Rejects rejects;
   };
 
+  /// Rows for one input of a node that runs in order.
+  struct Handoff {
+    int node;
+    int input;
+    std::shared_ptr<arrow::RecordBatch> rows;
+  };
+
   Records input;
   Growth growth = Growth::kAsk;
   std::vector<Feed> feeds;
@@ -55,6 +64,11 @@ struct Job {
   std::vector<TableRows> tables;
   std::vector<TopicOutput> topics;
   std::vector<NodeRejects> rejects;
+  std::vector<Handoff> handoffs;
+  /// What the records of an internal topic hold.
+  std::vector<Message> messages;
+  /// By source: the latest event time of its rows.
+  std::map<int, int64_t> latest_us;
   Tally tally;
 
   bool wants_columns() const {

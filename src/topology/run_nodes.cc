@@ -8,6 +8,7 @@
 #include "base/blame.h"
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
+#include "topology/event_time.h"
 #include "topology/graph.h"
 #include "topology/table_feed.h"
 
@@ -15,31 +16,6 @@ namespace tailrace {
 namespace {
 
 using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
-
-/// Runs a processor, halving a batch that fails until the bad rows stand alone.
-arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
-                     BadRows& bad) {
-  arrow::RecordBatchVector results;
-  arrow::Status status = Catching([&] { return processor.Process(batch, results); });
-  if (status.ok()) {
-    for (BatchPtr& result : results) {
-      if (!result) return ConfigFault("it forwarded a null batch");
-      if (const arrow::Status valid = result->Validate(); !valid.ok()) {
-        return ConfigFault("it forwarded an invalid batch: " + valid.message());
-      }
-      forward.push_back(std::move(result));
-    }
-    return status;
-  }
-  const int64_t rows = batch->num_rows();
-  if (!IsRowsFault(status) || rows == 0) return status;
-  if (rows == 1) {
-    bad.AddRow(*batch, 0, Reason::kOperatorFailed, status.message());
-    return arrow::Status::OK();
-  }
-  ARROW_RETURN_NOT_OK(Bisect(processor, batch->Slice(0, rows / 2), forward, bad));
-  return Bisect(processor, batch->Slice(rows / 2), forward, bad);
-}
 
 arrow::Result<arrow::RecordBatchVector> Concatenate(arrow::RecordBatchVector batches) {
   if (batches.size() < 2) return batches;
@@ -56,10 +32,10 @@ arrow::Result<arrow::RecordBatchVector> Concatenate(arrow::RecordBatchVector bat
 
 class NodeRunner {
  public:
-  NodeRunner(const Topology& topology, Job& job)
-      : topology_(topology), job_(job), flows_(topology.entries().size()) {}
+  NodeRunner(const Topology& topology, int64_t now_us, Job& job)
+      : topology_(topology), now_us_(now_us), job_(job), flows_(topology.entries().size()) {}
 
-  arrow::Status Run() {
+  arrow::Status Run(const std::vector<bool>& ordered) {
     for (const Job::Feed& feed : job_.feeds) {
       flows_[feed.source].feed = &feed;
       if (feed.decoded.faults.empty()) continue;
@@ -67,7 +43,8 @@ class NodeRunner {
           {{feed.source, &feed}, {entry(feed.source).name, job_.input, feed.decoded.faults}});
     }
     for (int node = 0; node < std::ssize(flows_); ++node) {
-      if (auto status = RunNode(node); !status.ok()) return At(Describe(entry(node)), status);
+      const arrow::Status status = ordered[node] ? HandOff(node, ordered) : RunNode(node);
+      if (!status.ok()) return At(Describe(entry(node)), status);
     }
     return arrow::Status::OK();
   }
@@ -91,7 +68,22 @@ class NodeRunner {
     ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, decoded.rows->SelectColumns(payload));
     ARROW_ASSIGN_OR_RAISE(flow.batches.emplace_back(),
                           WithMetadata(*rows, job_.input, decoded.record_of_row));
+    if (const auto& time = RoleOf<Source>(entry(node))->time) {
+      ARROW_ASSIGN_OR_RAISE(Stamped stamped, StampTime(*time, *flow.batches[0], now_us_));
+      flow.batches[0] = std::move(stamped.rows);
+      job_.latest_us[node] = stamped.latest_us;
+    }
     return flow.batches;
+  }
+
+  arrow::Status HandOff(int node, const std::vector<bool>& ordered) {
+    const std::vector<int>& parents = entry(node).parents;
+    for (int input = 0; input < std::ssize(parents); ++input) {
+      if (ordered[parents[input]]) continue;
+      ARROW_ASSIGN_OR_RAISE(const auto batches, BatchesOf(parents[input]));
+      for (const BatchPtr& batch : batches) job_.handoffs.push_back({node, input, batch});
+    }
+    return arrow::Status::OK();
   }
 
   arrow::Status RunNode(int node) {
@@ -148,31 +140,49 @@ class NodeRunner {
     return arrow::Status::OK();
   }
 
-  /// Halves a batch to find the rows whose nested values have no JSON form.
   arrow::Status Store(const TableSink& sink, const Job::Exit& exit, const BatchPtr& batch,
                       BadRows& bad) {
-    const int64_t count = batch->num_rows();
-    if (count == 0) return arrow::Status::OK();
-    const auto rows = RowsForTable(sink, batch);
-    if (rows.ok()) job_.tables.push_back({exit, *rows, batch});
-    if (!rows.status().IsInvalid()) return rows.status();
-    if (count == 1) {
-      bad.AddRow(*batch, 0, Reason::kUnencodable, rows.status().message());
+    return ForEachStorable(sink, batch, bad, [&](const BatchPtr& rows, const BatchPtr& whole) {
+      job_.tables.push_back({exit, rows, whole});
       return arrow::Status::OK();
-    }
-    ARROW_RETURN_NOT_OK(Store(sink, exit, batch->Slice(0, count / 2), bad));
-    return Store(sink, exit, batch->Slice(count / 2), bad);
+    });
   }
 
   const Topology& topology_;
+  int64_t now_us_;
   Job& job_;
   std::vector<Flow> flows_;
 };
 
 }  // namespace
 
-arrow::Status RunNodes(const Topology& topology, Job& job) {
-  return NodeRunner(topology, job).Run();
+arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
+                     BadRows& bad) {
+  arrow::RecordBatchVector results;
+  arrow::Status status = Catching([&] { return processor.Process(batch, results); });
+  if (status.ok()) {
+    for (BatchPtr& result : results) {
+      if (!result) return ConfigFault("it forwarded a null batch");
+      if (const arrow::Status valid = result->Validate(); !valid.ok()) {
+        return ConfigFault("it forwarded an invalid batch: " + valid.message());
+      }
+      forward.push_back(std::move(result));
+    }
+    return status;
+  }
+  const int64_t rows = batch->num_rows();
+  if (!IsRowsFault(status) || rows == 0) return status;
+  if (rows == 1) {
+    bad.AddRow(*batch, 0, Reason::kOperatorFailed, status.message());
+    return arrow::Status::OK();
+  }
+  ARROW_RETURN_NOT_OK(Bisect(processor, batch->Slice(0, rows / 2), forward, bad));
+  return Bisect(processor, batch->Slice(rows / 2), forward, bad);
+}
+
+arrow::Status RunNodes(const Topology& topology, const std::vector<bool>& ordered, int64_t now_us,
+                       Job& job) {
+  return NodeRunner(topology, now_us, job).Run(ordered);
 }
 
 void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job) {

@@ -10,7 +10,13 @@ namespace tailrace {
 
 /// Takes a decoded job through the nodes, in the order they were added, and leaves in it what each
 /// sink gets and what each node refused.
-arrow::Status RunNodes(const Topology& topology, Job& job);
+/// It stops before the nodes that are `ordered`.
+arrow::Status RunNodes(const Topology& topology, const std::vector<bool>& ordered, int64_t now_us,
+                       Job& job);
+
+/// Runs a processor, halving a batch that fails until the bad rows stand alone.
+arrow::Status Bisect(Processor& processor, const std::shared_ptr<arrow::RecordBatch>& batch,
+                     arrow::RecordBatchVector& forward, BadRows& bad);
 
 /// Moves `bad` to the job's rejects.
 void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job);

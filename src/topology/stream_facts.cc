@@ -9,6 +9,7 @@
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
+#include "topology/placement.h"
 
 namespace tailrace {
 namespace {
@@ -54,7 +55,9 @@ StreamFacts FactsAt(const Topology& topology, int node) {
     if (followed.empty()) facts.lost_key = column;
     column = std::move(followed);
   }
-  if (!facts.lost_key.empty()) facts.key.clear();
+  // Part of a final result's key still says where it belongs.
+  std::erase(facts.key, "");
+  if (facts.changing && !facts.lost_key.empty()) facts.key.clear();
   return facts;
 }
 
@@ -71,6 +74,19 @@ arrow::Status CheckTimed(const Topology& topology, int parent) {
   }
   return ConfigFault(fmt::format("it goes by event time, which the rows of {} no longer have",
                                  Describe(topology.entries()[parent])));
+}
+
+arrow::Status RefuseChangeStreams(const Topology& topology, int parent) {
+  const std::vector<bool> feeds = AncestorsOf(topology, parent);
+  for (int node = 0; node <= parent; ++node) {
+    const auto* source = RoleOf<Source>(topology.entries()[node]);
+    if (!feeds[node] || !source || !source->decoder || !source->decoder->reads_changes()) continue;
+    return ConfigFault(fmt::format(
+        "{} is a change stream, whose updates and deletes it could not take back. Write that to a "
+        "table, and query the table",
+        Describe(topology.entries()[node])));
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Status CompleteInput(StatefulPlan::Input& input, const arrow::Schema& schema) {
@@ -130,6 +146,7 @@ arrow::Result<StatefulPlan> PlanStateful(const Topology& topology, const Statefu
       return ConfigFault(fmt::format(
           "it keeps state, so needs the columns of {} before it runs. Declare them", place));
     }
+    ARROW_RETURN_NOT_OK(RefuseChangeStreams(topology, parent.index));
     if (FactsAt(topology, parent.index).changing) {
       return ConfigFault(fmt::format(
           "the results of {} change, and it could not take an earlier one back. Give that a "
@@ -146,12 +163,19 @@ arrow::Result<StatefulPlan> PlanStateful(const Topology& topology, const Statefu
   }
   for (size_t input = 0; input < parents.size(); ++input) {
     ARROW_RETURN_NOT_OK(CompleteInput(plan.inputs[input], *schemas[input]));
-    if (plan.timed) ARROW_RETURN_NOT_OK(CheckTimed(topology, parents[input].index));
+    if (TracksTime(plan)) ARROW_RETURN_NOT_OK(CheckTimed(topology, parents[input].index));
     const auto width = [](const auto& key) { return key.size(); };
     if (plan.inputs[input].partition_by.transform(width) !=
         plan.inputs[0].partition_by.transform(width)) {
       return ConfigFault("its inputs must all be partitioned by as many columns");
     }
+  }
+  for (const std::string& column : plan.key) {
+    if (plan.output->GetFieldIndex(column) >= 0) continue;
+    return ConfigFault("its key column " + Quoted(column) + " is not in its output");
+  }
+  if (!plan.combiner != !plan.merger || (plan.combiner && parents.size() > 1)) {
+    return ConfigFault("a combiner needs a merger, and just one input");
   }
   return plan;
 }

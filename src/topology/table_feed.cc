@@ -103,6 +103,7 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
       std::ranges::any_of(batch->schema()->fields(), IsMetadataColumn, &arrow::Field::name)) {
     batch = WithoutMetadata(*batch);
   }
+  batch = WithoutHidden(batch);
   for (int index = 0; index < batch->num_columns(); ++index) {
     const FieldPtr field = batch->schema()->field(index);
     if (!StoresAsJson(sink, *field)) continue;
@@ -110,6 +111,33 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
     ARROW_ASSIGN_OR_RAISE(batch, batch->SetColumn(index, field->WithType(text->type()), text));
   }
   return batch;
+}
+
+arrow::Status ForEachStorable(
+    const TableSink& sink, const std::shared_ptr<arrow::RecordBatch>& batch, BadRows& bad,
+    const std::function<arrow::Status(const std::shared_ptr<arrow::RecordBatch>&,
+                                      const std::shared_ptr<arrow::RecordBatch>&)>& store) {
+  const int64_t count = batch->num_rows();
+  if (count == 0) return arrow::Status::OK();
+  const auto rows = RowsForTable(sink, batch);
+  if (rows.ok()) return store(*rows, batch);
+  if (!rows.status().IsInvalid()) return rows.status();
+  if (count == 1) {
+    bad.AddRow(*batch, 0, Reason::kUnencodable, rows.status().message());
+    return arrow::Status::OK();
+  }
+  ARROW_RETURN_NOT_OK(ForEachStorable(sink, batch->Slice(0, count / 2), bad, store));
+  return ForEachStorable(sink, batch->Slice(count / 2), bad, store);
+}
+
+std::shared_ptr<arrow::RecordBatch> WithoutHidden(
+    const std::shared_ptr<arrow::RecordBatch>& batch) {
+  std::vector<int> shown;
+  for (int index = 0; index < batch->num_columns(); ++index) {
+    if (!IsHiddenColumn(batch->column_name(index))) shown.push_back(index);
+  }
+  if (std::ssize(shown) == batch->num_columns()) return batch;
+  return batch->SelectColumns(shown).ValueOrDie();
 }
 
 Keying KeyingOf(const TableSink& sink) {

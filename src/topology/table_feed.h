@@ -10,12 +10,23 @@
 #include "tailrace/base/waiter.h"
 #include "tailrace/record/sink.h"
 #include "tailrace/topology/topology.h"
+#include "topology/bad_rows.h"
 
 namespace tailrace {
 
 /// The rows as the sink's table takes them: with or without metadata, nested values as it asks.
 arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
     const TableSink& sink, std::shared_ptr<arrow::RecordBatch> batch);
+
+/// Calls `store` with `RowsForTable` of `batch`, and with the batch. If some rows' nested values
+/// have no JSON form, it does so for the pieces between them.
+arrow::Status ForEachStorable(
+    const TableSink& sink, const std::shared_ptr<arrow::RecordBatch>& batch, BadRows& bad,
+    const std::function<arrow::Status(const std::shared_ptr<arrow::RecordBatch>& rows,
+                                      const std::shared_ptr<arrow::RecordBatch>& whole)>& store);
+
+/// `batch` without the hidden columns.
+std::shared_ptr<arrow::RecordBatch> WithoutHidden(const std::shared_ptr<arrow::RecordBatch>& batch);
 
 Keying KeyingOf(const TableSink& sink);
 

@@ -1,6 +1,8 @@
 #include "tailrace/topology/test_driver.h"
 
 #include <deque>
+#include <set>
+#include <span>
 #include <utility>
 
 #include <arrow/record_batch.h>
@@ -10,7 +12,9 @@
 #include "codec/conform.h"
 #include "tailrace/base/status.h"
 #include "topology/execution.h"
+#include "topology/graph.h"
 #include "topology/memory_table.h"
+#include "topology/placement.h"
 
 namespace tailrace {
 namespace {
@@ -42,6 +46,12 @@ class MemoryOutputs : public Outputs {
     const auto rejected = std::exchange(rejected_, {});
     if (!commit) return;
     for (const Records& records : sent) {
+      if (records.origin().partition != kAnyPartition) {
+        for (int64_t index = 0; index < records.size(); ++index) {
+          internal[records.origin()].push_back(Own(records[index]));
+        }
+        continue;
+      }
       for (int64_t index = 0; index < records.size(); ++index) {
         topics[records.origin().topic].push_back(Own(records[index]));
       }
@@ -57,6 +67,7 @@ class MemoryOutputs : public Outputs {
 
   std::map<std::string, MemoryTable> tables;
   std::map<std::string, std::deque<TestRecord>> topics;
+  std::map<TopicPartition, std::vector<TestRecord>> internal;
   std::vector<TestReject> rejects;
 
  private:
@@ -64,9 +75,123 @@ class MemoryOutputs : public Outputs {
   std::vector<Rejects> rejected_;
 };
 
+class ManualClock final : public Clock {
+ public:
+  int64_t SteadyMs() override { return now_us_ / 1000; }
+  int64_t WallUs() override { return now_us_; }
+  void SleepMs(int64_t duration_ms) override { now_us_ += duration_ms * 1000; }
+
+ private:
+  int64_t now_us_ = SystemClock().WallUs();
+};
+
+Records Numbered(const TopicPartition& origin, std::span<const TestRecord> records,
+                 int64_t offset) {
+  RecordsBuilder builder;
+  for (const TestRecord& record : records) {
+    builder.Append({record.key, record.value, record.timestamp_ms, offset++, record.headers});
+  }
+  return builder.Finish(origin);
+}
+
 }  // namespace
 
 struct TestDriver::State {
+  StageState* stage() const { return execution->state(); }
+
+  arrow::Status Open() {
+    if (!stage()) return arrow::Status::OK();
+    sizes = options.partitions;
+    for (const Topology::Entry& entry : execution->topology().entries()) {
+      const auto* source = RoleOf<Source>(entry);
+      if (!source) continue;
+      const int32_t count = !source->exchange           ? std::max(1, source->partitions)
+                            : source->exchange->gathers ? 1
+                                                        : options.repartitions;
+      for (const std::string& topic : source->topics) sizes.try_emplace(topic, count);
+    }
+    return TakeNewPartitions();
+  }
+
+  arrow::Status TakeNewPartitions() {
+    Positions added;
+    for (const auto& [topic, count] : sizes) {
+      for (int32_t partition = 0; partition < count; ++partition) {
+        if (!positions.contains({topic, partition})) added[{topic, partition}].state = FreshState();
+      }
+    }
+    positions.insert_range(added);
+    committed.insert_range(added);
+    ARROW_RETURN_NOT_OK(stage()->SetTopics(sizes));
+    return stage()->Take(added);
+  }
+
+  /// Makes sure that `origin` exists, and its like in the topics that share state with its own.
+  arrow::Status Grow(const TopicPartition& origin) {
+    if (!stage() || positions.contains(origin)) return arrow::Status::OK();
+    ARROW_RETURN_NOT_OK(Commit());
+    const Topology& topology = execution->topology();
+    sizes[origin.topic] = origin.partition + 1;
+    for (int node = 0; node < std::ssize(topology.entries()); ++node) {
+      const auto* stateful = RoleOf<Stateful>(topology.entries()[node]);
+      if (!stateful || stateful->combines) continue;
+      const std::vector<std::string> topics = TopicsBehind(topology, node);
+      if (!std::ranges::contains(topics, origin.topic)) continue;
+      for (const std::string& topic : topics) sizes[topic] = origin.partition + 1;
+    }
+    return TakeNewPartitions();
+  }
+
+  arrow::Status Feed(const Records& records) {
+    Position& position = positions[records.origin()];
+    ARROW_RETURN_NOT_OK(Run(records, position));
+    if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
+    return arrow::Status::OK();
+  }
+
+  arrow::Status CommitOnce() {
+    StageState::Checkpoint checkpoint;
+    if (stage()) {
+      const auto all_read = [](const std::vector<TopicPartition>& origins) {
+        return std::set(origins.begin(), origins.end());
+      };
+      ARROW_ASSIGN_OR_RAISE(
+          const bool changed,
+          stage()->clocks().Settle([](const auto&) { return OriginClocks::Reading(); }, all_read,
+                                   stage()->now_ms(), /*draining=*/false));
+      if (changed) ARROW_RETURN_NOT_OK(stage()->Advance());
+      ARROW_ASSIGN_OR_RAISE(checkpoint, stage()->Seal(positions));
+    }
+    ARROW_RETURN_NOT_OK(store->Write(checkpoint.blobs));
+    outputs.Settle(/*commit=*/true);
+    committed = positions;
+    ARROW_RETURN_NOT_OK(store->Remove(checkpoint.garbage));
+    return stage() && stage()->wants_compaction() ? stage()->Compact() : arrow::Status::OK();
+  }
+
+  arrow::Status Commit() {
+    do {
+      ARROW_RETURN_NOT_OK(CommitOnce());
+      for (const auto& [partition, log] : outputs.internal) {
+        const int64_t next = positions.at(partition).next_offset;
+        ARROW_RETURN_NOT_OK(Feed(Numbered(partition, std::span(log).subspan(next), next)));
+      }
+    } while (stage() && stage()->dirty());
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Restart() {
+    outputs.Settle(/*commit=*/false);
+    positions = committed;
+    if (!stage()) return arrow::Status::OK();
+    stage()->Clear();
+    return stage()->Take(positions);
+  }
+
+  arrow::Status Guard(const arrow::Status& status) {
+    return status.ok() ? status : status & Restart();
+  }
+
   arrow::Status Run(const Records& records, Position& position) {
     Job job{.input = records};
     const arrow::Status decoded = Decode(job);
@@ -90,10 +215,15 @@ struct TestDriver::State {
     return execution->Decode(job);
   }
 
+  TestOptions options;
+  ManualClock clock;
+  std::unique_ptr<CheckpointStore> store = MakeMemoryStore();
   MemoryOutputs outputs;
   Waiter waiter;
   std::unique_ptr<Execution> execution;
+  TopicSizes sizes;
   Positions positions;
+  Positions committed;
   arrow::Status next_failure;
 };
 
@@ -102,31 +232,62 @@ TestDriver::~TestDriver() = default;
 
 arrow::Result<std::unique_ptr<TestDriver>> TestDriver::Make(const Topology& topology,
                                                             BadRecordPolicy on_bad_record) {
+  return Make(topology, TestOptions{on_bad_record});
+}
+
+arrow::Result<std::unique_ptr<TestDriver>> TestDriver::Make(const Topology& topology,
+                                                            TestOptions options) {
   auto state = std::make_unique<State>();
-  ARROW_ASSIGN_OR_RAISE(state->execution,
-                        Execution::Make(topology, state->outputs, state->waiter,
-                                        {on_bad_record, /*max_bad_in_a_row=*/0, /*logs=*/false}));
+  state->options = std::move(options);
+  ARROW_ASSIGN_OR_RAISE(
+      state->execution,
+      Execution::Make(topology, state->outputs, state->waiter,
+                      {state->options.on_bad_record, /*max_bad_in_a_row=*/0, /*logs=*/false},
+                      {"test", state->store.get(), nullptr, &state->clock, /*for_tests=*/true}));
+  ARROW_RETURN_NOT_OK(state->Open());
   return std::unique_ptr<TestDriver>(new TestDriver(std::move(state)));
 }
 
 arrow::Status TestDriver::Pipe(const TopicPartition& origin,
                                const std::vector<TestRecord>& records) {
-  RecordsBuilder builder;
-  int64_t offset = state_->positions[origin].next_offset;
-  for (const TestRecord& record : records) {
-    builder.Append({record.key, record.value, record.timestamp_ms, offset++, record.headers});
-  }
-  return Pipe(builder.Finish(origin));
+  return Pipe(Numbered(origin, records, NextOffset(origin)));
 }
 
 arrow::Status TestDriver::Pipe(const Records& records) {
-  Position position = state_->positions[records.origin()];
-  arrow::Status status = state_->Run(records, position) & std::exchange(state_->next_failure, {});
-  state_->outputs.Settle(status.ok());
-  if (!status.ok()) return status;
-  if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
-  state_->positions[records.origin()] = position;
-  return status;
+  ARROW_RETURN_NOT_OK(state_->Guard(state_->Grow(records.origin())));
+  ARROW_RETURN_NOT_OK(
+      state_->Guard(state_->Feed(records) & std::exchange(state_->next_failure, {})));
+  return state_->options.commit_each_pipe ? Commit() : arrow::Status::OK();
+}
+
+arrow::Status TestDriver::Commit() { return state_->Guard(state_->Commit()); }
+arrow::Status TestDriver::Restart() { return state_->Restart(); }
+
+int64_t TestDriver::NextOffset(const TopicPartition& origin) const {
+  const auto found = state_->positions.find(origin);
+  return found == state_->positions.end() ? 0 : found->second.next_offset;
+}
+
+arrow::Status TestDriver::AdvanceClock(int64_t ms) {
+  state_->clock.SleepMs(ms);
+  return Commit();
+}
+
+arrow::Status TestDriver::CloseWindows() {
+  ARROW_RETURN_NOT_OK(Commit());
+  StageState* stage = state_->stage();
+  if (!stage) return arrow::Status::OK();
+  stage->clocks().Drain(stage->clocks().LatestTimes());
+  ARROW_RETURN_NOT_OK(state_->Guard(stage->Advance()));
+  return Commit();
+}
+
+int64_t TestDriver::state_bytes() const {
+  return state_->stage() ? state_->stage()->state_bytes() : 0;
+}
+
+int64_t TestDriver::checkpoint_bytes() const {
+  return state_->stage() ? state_->stage()->checkpoint_bytes() : 0;
 }
 
 void TestDriver::FailNext(arrow::Status failure) { state_->next_failure = std::move(failure); }

@@ -13,6 +13,7 @@
 
 #include "base/text.h"
 #include "codec/conform.h"
+#include "record/bytes_builder.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/schema_codec.h"
@@ -25,16 +26,11 @@ namespace {
 using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
 
 arrow::Result<std::vector<int>> KeyIndexes(const TopicSink& sink, const arrow::Schema& schema) {
-  const std::vector<std::string> names = schema.field_names();
   std::vector<int> indexes;
   for (const std::string& key : sink.key) {
-    auto found = std::ranges::find(names, Lower(PayloadColumn(key)), Lower);
-    if (found == names.end()) found = std::ranges::find(names, key);
-    if (found == names.end()) {
-      return ConfigFault(fmt::format("key column {} is not among its columns.{}", Quoted(key),
-                                     DidYouMean(key, names)));
-    }
-    indexes.push_back(static_cast<int>(found - names.begin()));
+    if (indexes.emplace_back(FindColumn(schema, key)) >= 0) continue;
+    return ConfigFault(fmt::format("key column {} is not among its columns.{}", Quoted(key),
+                                   DidYouMean(key, schema.field_names())));
   }
   return indexes;
 }
@@ -78,11 +74,27 @@ struct Envelopes {
   std::shared_ptr<arrow::BinaryArray> headers;
 };
 
+/// A record with no key goes to any partition, and cannot be compacted or deleted. So the null
+/// group's key is a NUL byte, and a text of only NULs gains one.
+std::shared_ptr<arrow::BinaryArray> WithNullAsKey(std::shared_ptr<arrow::BinaryArray> keys) {
+  const auto is_blank = [](const std::optional<std::string_view>& key) {
+    return !key || (key->starts_with('\0') && key->find_first_not_of('\0') == key->npos);
+  };
+  if (std::none_of(keys->begin(), keys->end(), is_blank)) return keys;
+  BytesBuilder builder;
+  for (const auto key : *keys) {
+    if (is_blank(key)) builder.bytes().Push('\0');
+    builder.Append(key.value_or(""));
+  }
+  return builder.Finish();
+}
+
 class TopicWriter {
  public:
-  TopicWriter(const TopicSink& sink, const Records& input, BadRows& bad)
-      : sink_(sink), input_(input), bad_(bad) {
-    if (input.columns().values->null_count() == 0) return;
+  /// `input` is empty for results, which come from no record.
+  TopicWriter(const TopicSink& sink, const Records& input, BadRows& bad, bool by_group = false)
+      : sink_(sink), input_(input), bad_(bad), by_group_(by_group) {
+    if (input.empty() || input.columns().values->null_count() == 0) return;
     for (int64_t index = 0; index < input.size(); ++index) {
       if (!input[index].value) tombstones_.push_back(input[index]);
     }
@@ -91,12 +103,12 @@ class TopicWriter {
   arrow::Status Add(BatchPtr batch) {
     ARROW_RETURN_NOT_OK(CheckColumns(sink_, batch->schema()));
     std::shared_ptr<arrow::BinaryArray> keys;
-    if (!sink_.key.empty()) {
+    if (!sink_.key.empty() || by_group_) {
       ARROW_ASSIGN_OR_RAISE(keys, EncodeKeys(batch));
     }
     Envelopes envelopes(*batch);
     if (keys) {
-      NoteRekeying(envelopes, *keys);
+      if (!input_.empty()) NoteRekeying(envelopes, *keys);
       envelopes.keys = keys;
     }
     const std::vector<int32_t> breaks = Breaks(envelopes, batch->num_rows());
@@ -121,10 +133,20 @@ class TopicWriter {
     return arrow::Status::OK();
   }
 
+  arrow::Status AddDeletes(BatchPtr batch) {
+    ARROW_ASSIGN_OR_RAISE(const auto keys, EncodeKeys(batch));
+    for (const auto key : *keys) {
+      RecordView& tombstone = outputs_.emplace_back(key);
+      if (adds_frames_) Reframe(tombstone);
+    }
+    kept_.push_back(keys);
+    return arrow::Status::OK();
+  }
+
   TopicRecords Finish() {
     // In input order, a key's last record is the same however the input was batched.
     outputs_.append_range(tombstones_);
-    if (!std::ranges::is_sorted(outputs_, {}, &RecordView::offset)) {
+    if (!input_.empty() && !std::ranges::is_sorted(outputs_, {}, &RecordView::offset)) {
       std::ranges::stable_sort(outputs_, {}, &RecordView::offset);
     }
     RecordsBuilder builder;
@@ -170,6 +192,11 @@ class TopicWriter {
 
   /// Leaves in `batch` the rows that have a key.
   arrow::Result<std::shared_ptr<arrow::BinaryArray>> EncodeKeys(BatchPtr& batch) {
+    if (sink_.key.empty()) {
+      BytesBuilder only_group;
+      while (only_group.size() < batch->num_rows()) only_group.Append("{}");
+      return only_group.Finish();
+    }
     ARROW_ASSIGN_OR_RAISE(const auto indexes, KeyIndexes(sink_, *batch->schema()));
     ARROW_ASSIGN_OR_RAISE(const BatchPtr columns, batch->SelectColumns(indexes));
     ARROW_ASSIGN_OR_RAISE(const Encoded keys,
@@ -181,7 +208,7 @@ class TopicWriter {
       ARROW_ASSIGN_OR_RAISE(const arrow::Datum taken, arrow::compute::Take(batch, rows));
       batch = taken.record_batch();
     }
-    return keys.values;
+    return by_group_ ? WithNullAsKey(keys.values) : keys.values;
   }
 
   void NoteRekeying(const Envelopes& envelopes, const arrow::BinaryArray& keys) {
@@ -213,6 +240,7 @@ class TopicWriter {
   const TopicSink& sink_;
   const Records& input_;
   BadRows& bad_;
+  bool by_group_;
   std::vector<RecordView> tombstones_;
   std::vector<RecordView> outputs_;
   arrow::ArrayVector kept_;
@@ -262,6 +290,19 @@ arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records&
     if (batch->num_rows() > 0) ARROW_RETURN_NOT_OK(writer.Add(batch));
   }
   return writer.Finish();
+}
+
+arrow::Result<Records> EncodeResults(const TopicSink& sink, const BatchPtr& rows, bool by_group,
+                                     BadRows& bad) {
+  TopicWriter writer(sink, bad.input(), bad, by_group);
+  ARROW_RETURN_NOT_OK(writer.Add(rows));
+  return writer.Finish().records;
+}
+
+arrow::Result<Records> EncodeDeletes(const TopicSink& sink, const BatchPtr& keys, BadRows& bad) {
+  TopicWriter writer(sink, bad.input(), bad, /*by_group=*/true);
+  ARROW_RETURN_NOT_OK(writer.AddDeletes(keys));
+  return writer.Finish().records;
 }
 
 Records RejectTombstones(const Records& records, const Records& input, int64_t offset,

@@ -31,6 +31,15 @@ struct TopicRecords {
 arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records& input,
                                            const arrow::RecordBatchVector& batches, BadRows& bad);
 
+/// Encodes rows that belong to no record. With `by_group`, each gets a key, also for a null group.
+arrow::Result<Records> EncodeResults(const TopicSink& sink,
+                                     const std::shared_ptr<arrow::RecordBatch>& rows, bool by_group,
+                                     BadRows& bad);
+
+/// Makes a tombstone for each of the groups `keys`.
+arrow::Result<Records> EncodeDeletes(const TopicSink& sink,
+                                     const std::shared_ptr<arrow::RecordBatch>& keys, BadRows& bad);
+
 /// Returns `records` without the tombstones that came from `input` at or after `offset`, which
 /// become bad rows: their keys would delete something else.
 Records RejectTombstones(const Records& records, const Records& input, int64_t offset,

@@ -13,7 +13,9 @@
 #include "tailrace/base/status.h"
 #include "tailrace/kafka/client_options.h"
 #include "tailrace/record/metadata.h"
+#include "topology/event_time.h"
 #include "topology/graph.h"
+#include "topology/placement.h"
 #include "topology/stream_facts.h"
 #include "topology/topic_matcher.h"
 #include "topology/topic_writer.h"
@@ -23,10 +25,6 @@ namespace {
 
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using Entry = Topology::Entry;
-
-bool IsSink(const Entry& entry) {
-  return RoleOf<TableSink>(entry) || RoleOf<TopicSink>(entry) || RoleOf<PassThroughSink>(entry);
-}
 
 const std::string* TopicOf(const Entry& entry) {
   if (const auto* sink = RoleOf<TopicSink>(entry)) return &sink->topic;
@@ -43,20 +41,33 @@ std::string ColumnList(const arrow::Schema& schema) {
   return fmt::format("({})", fmt::join(columns, ", "));
 }
 
+arrow::Result<SchemaPtr> OutputOf(const Source& source) {
+  if (source.exchange) return source.exchange->schemas[0];
+  if (!source.decoder) return nullptr;
+  const SchemaPtr columns =
+      source.decoder->grows() ? source.sampled_columns : source.decoder->columns();
+  if (!columns) return nullptr;
+  const SchemaPtr schema = WithMetadata(*columns);
+  for (const std::string& column : source.partitioned_by) {
+    if (FindColumn(*schema, column) >= 0) continue;
+    return ConfigFault(fmt::format("it is partitioned_by {}, which is not among its columns.{}",
+                                   Quoted(column), DidYouMean(column, schema->field_names())));
+  }
+  if (!source.time) return schema;
+  ARROW_RETURN_NOT_OK(CheckEventTime(*source.time, *schema));
+  arrow::FieldVector fields = schema->fields();
+  fields.insert(fields.end(), {HiddenFields()[0], HiddenFields()[1]});
+  return arrow::schema(std::move(fields), columns->metadata());
+}
+
 /// `schemas` holds those of the entry's parents.
 arrow::Result<SchemaPtr> OutputOf(const Entry& entry, const std::vector<SchemaPtr>& schemas) {
-  if (const auto* source = RoleOf<Source>(entry)) {
-    if (!source->decoder) return nullptr;
-    const SchemaPtr columns =
-        source->decoder->grows() ? source->sampled_columns : source->decoder->columns();
-    if (!columns) return nullptr;
-    arrow::FieldVector fields = WithMetadata(*columns)->fields();
-    if (source->time) fields.insert(fields.end(), {HiddenFields()[0], HiddenFields()[1]});
-    return arrow::schema(std::move(fields), columns->metadata());
-  }
+  if (const auto* source = RoleOf<Source>(entry)) return OutputOf(*source);
   if (const auto* stateful = RoleOf<Stateful>(entry)) {
     ARROW_RETURN_NOT_OK(stateful->fault);
-    return stateful->plan->output;
+    const SchemaPtr& output = stateful->plan->output;
+    if (!stateful->plan->changing) return output;
+    return output->AddField(output->num_fields(), HiddenFields()[2]);
   }
   SchemaPtr input = schemas[entry.parents[0]];
   for (const int parent : entry.parents) {
@@ -88,7 +99,7 @@ arrow::Status CheckParents(const Entry& entry, const std::vector<Entry>& entries
     const auto* source = RoleOf<Source>(entries[parent]);
     if (RoleOf<PassThroughSink>(entry)) {
       if (!source) return ConfigFault("a pass-through sink must read a source directly");
-    } else if (source && !source->decoder) {
+    } else if (source && !source->decoder && !source->exchange) {
       return ConfigFault(Describe(entries[parent]) + " has no decoder. Give it one");
     }
   }
@@ -151,6 +162,11 @@ int64_t NextTopologyId() {
 }
 
 }  // namespace
+
+bool IsSink(const Entry& entry) {
+  return RoleOf<TableSink>(entry) || RoleOf<TopicSink>(entry) || RoleOf<PassThroughSink>(entry) ||
+         RoleOf<ExchangeSink>(entry);
+}
 
 std::string Describe(const Entry& entry) {
   const char* kind = RoleOf<Source>(entry) ? "source" : IsSink(entry) ? "sink" : "node";
@@ -258,6 +274,7 @@ arrow::Status Topology::Validate() const {
   ARROW_RETURN_NOT_OK(SchemasOf(entries_, std::vector(entries_.size(), true)));
   for (int sink = 0; sink < std::ssize(entries_); ++sink) {
     if (!IsSink(entries_[sink])) continue;
+    ARROW_RETURN_NOT_OK(At(Describe(entries_[sink]), CheckStatefulSink(*this, sink)));
     const std::vector<bool> feeds = AncestorsOf(*this, sink);
     for (int source = 0; source < sink; ++source) {
       if (!feeds[source] || !RoleOf<Source>(entries_[source])) continue;
@@ -276,8 +293,8 @@ arrow::Result<SchemaPtr> Topology::SchemaOf(Node node) const {
   return schemas[node.index];
 }
 
-Topology Topology::TableStage() const { return Stage(true); }
-Topology Topology::TopicStage() const { return Stage(false); }
+Topology Topology::TableStage() const { return Placed(*this).Stage(true); }
+Topology Topology::TopicStage() const { return Placed(*this).Stage(false); }
 
 Topology Topology::Stage(bool tables) const {
   std::vector<bool> kept(entries_.size());

@@ -34,6 +34,10 @@ class Committer : public Outputs {
   /// The stored positions, or nothing for a stage that has not begun. Changes nothing.
   virtual arrow::Result<std::optional<Positions>> Stored() = 0;
 
+  /// The same, but it may be out of date, and does not wait for another process's commit. It is
+  /// called several times a second while event time is shared with other processes.
+  virtual arrow::Result<std::optional<Positions>> Peek() { return Stored(); }
+
   /// Stores where a new stage starts. Does nothing if some process already has.
   virtual arrow::Status Begin(const Positions& start) = 0;
 

@@ -16,6 +16,7 @@
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/kafka/consumer.h"
 #include "tailrace/runtime/committer.h"
+#include "tailrace/state/budget.h"
 #include "tailrace/state/checkpoint_store.h"
 #include "tailrace/topology/tally.h"
 #include "tailrace/topology/topology.h"
@@ -36,9 +37,6 @@ struct BarrierOptions {
   /// Called on the runner's thread, once a cut is committed for all the partitions that it holds.
   std::function<void(const Cut&)> on_cut;
 };
-
-/// Shared by the runners of a process.
-class StateBudget;
 
 struct RunnerOptions {
   BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -42,9 +43,11 @@ class CheckpointStore {
   virtual arrow::Status Remove(const std::vector<std::string>& names) = 0;
 };
 
-/// In a compacted topic, which is created on first need.
+/// In a compacted topic, which is created on first need. A restore is quickest if it has as many
+/// `partitions` as the state does.
 arrow::Result<std::unique_ptr<CheckpointStore>> MakeTopicStore(const ClientOptions& client,
-                                                               std::string topic);
+                                                               std::string topic,
+                                                               int32_t partitions = 4);
 
 /// Under a directory or an `s3://`, `gs://` or `az://` address. `s3` is as in `LakeOptions`.
 arrow::Result<std::unique_ptr<CheckpointStore>> MakeFileStore(

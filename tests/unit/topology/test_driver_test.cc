@@ -8,9 +8,8 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Pair;
 
-/// Gives the sum of `n` so far after each row, and fails on 13 after adding it.
+/// Gives the sum of `n` so far after each row.
 class Summer : public Processor {
  public:
   Summer(int32_t partition, Strings& events) : partition_(partition), events_(events) {
@@ -20,18 +19,11 @@ class Summer : public Processor {
   arrow::Status Process(const Batch& batch, arrow::RecordBatchVector& forward) override {
     for (const auto n : static_cast<const arrow::Int64Array&>(*batch->column(0))) {
       sum_ += *n;
-      if (n == 13) return arrow::Status::Invalid("unlucky");
       forward.push_back(BatchOf(Columns({"n bigint"}), "[[" + std::to_string(sum_) + "]]"));
     }
     return arrow::Status::OK();
   }
 
-  bool keeps_state() const override { return true; }
-  arrow::Result<std::string> Snapshot() const override { return std::to_string(sum_); }
-  arrow::Status Restore(std::string_view snapshot) override {
-    sum_ = std::stoll(std::string(snapshot));
-    return arrow::Status::OK();
-  }
   void Release() override { events_.push_back("released " + std::to_string(partition_)); }
 
  private:
@@ -66,36 +58,6 @@ TEST_F(Instances, StartEmptyAfterARelease) {
   Ok(driver_->Pipe({"a", 0}, Numbers({2})));
   EXPECT_EQ(driver_->Drain("out"), Numbers({1, 2}));
   EXPECT_THAT(events_, ElementsAre("made 0", "released 0", "made 0"));
-}
-
-TEST_F(Instances, AreSnapshottedAndRestoredByNodeName) {
-  Ok(driver_->Pipe({"a", 0}, Numbers({5})));
-  auto snapshot = Ok(driver_->Snapshot(0));
-  EXPECT_THAT(snapshot, ElementsAre(Pair("op", "5")));
-  snapshot["removed"] = snapshot["sink"] = "junk";
-  const auto other = Drive(topology_);
-  Ok(other->Restore(0, snapshot));
-  Ok(other->Pipe({"a", 0}, Numbers({1})));
-  Ok(other->Pipe({"a", 1}, Numbers({1})));
-  EXPECT_EQ(other->Drain("out"), Numbers({6, 1}));
-  EXPECT_FALSE(other->Restore(0, {{"op", "junk"}}).ok());
-}
-
-TEST_F(Instances, ForgetABadRowAndCountItsNeighboursOnce) {
-  Ok(driver_->Pipe({"a", 0}, Numbers({1, 2, 13, 4, 5})));
-  EXPECT_EQ(driver_->Drain("out"), Numbers({1, 3, 7, 12}));
-  EXPECT_THAT(DrainReasons(*driver_), ElementsAre("op@2 operator_failed"));
-}
-
-TEST_F(Instances, GoBackAfterAnInjectedFailure) {
-  Ok(driver_->Pipe({"a", 0}, Numbers({1})));
-  driver_->FailNext(Retryable("the broker is down"));
-  const arrow::Status failure = driver_->Pipe({"a", 0}, Numbers({2, 13}));
-  EXPECT_EQ(FailureOf(failure), Failure::kRetryable);
-  EXPECT_EQ(failure.message(), "the broker is down");
-  Ok(driver_->Pipe({"a", 0}, Numbers({2, 13})));
-  EXPECT_EQ(driver_->Drain("out"), Numbers({1, 3}));
-  EXPECT_THAT(DrainReasons(*driver_), ElementsAre("op@2 operator_failed"));
 }
 
 TEST(TestDriver, CountsOffsetsFromZeroInEachPartitionOrTakesThemAsGiven) {
