@@ -24,6 +24,7 @@ from bench.nexmark.queries import NAMES
 from bench.protobuf import PROTOBUF
 from bench.report import latency_table, throughput_table
 from bench.takeover import takeover_table
+from bench.upsert_job import UPSERTS, upsert_job
 from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
 from testbed.kafka import Kafka
@@ -39,6 +40,10 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "tiny": (json_job, TINY),
     "arrow": (arrow_job, CLICKS),
     **{wire.name: (partial(wire_job, wire), FEWER_CLICKS) for wire in WIRE_FORMATS},
+    **{
+        name: (partial(upsert_job, name, rows), UPSERTS)
+        for name, rows in (("upsert-100k", 100_000), ("upsert-1m", 1_000_000))
+    },
     "filter": (filter_job, CLICKS),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)

@@ -18,8 +18,15 @@ from testbed.lake import Lake, connect_duckdb, quote
 from testbed.registry import StubRegistry
 
 
-def _with_size(cost: Cost, files: Iterable[Path]) -> Cost:
+def with_size(cost: Cost, files: Iterable[Path]) -> Cost:
     return dataclasses.replace(cost, file_mib=sum(file.stat().st_size for file in files) / 2**20)
+
+
+def peer_columns(source: Input) -> list[str]:
+    return [
+        f"{column.name}:{column.type}" + (":dictionary" if column.repetitive else "")
+        for column in source.workload.columns
+    ]
 
 
 class _Sides:
@@ -37,13 +44,10 @@ class _Sides:
         lake = Lake(directory)
         with lake.connect() as connection:
             expect(digest(connection, f"FROM {topic}"), self._truth)
-        return _with_size(cost, lake.files())
+        return with_size(cost, lake.files())
 
     def _peer_args(self, topic: str, output: Path) -> list[object]:
-        columns = [
-            f"{column.name}:{column.type}" + (":dictionary" if column.repetitive else "")
-            for column in self._source.workload.columns
-        ]
+        columns = peer_columns(self._source)
         return [self._kafka.address, topic, PARTITIONS, self._source.records, output, *columns]
 
     def tailrace(self, topic: str, encoding: str, directory: Path, *flags: object) -> Cost:
@@ -67,7 +71,7 @@ class _Sides:
         cost = whole_process(command, directory, self._source.records)
         with connect_duckdb() as connection:
             expect(digest(connection, f"FROM read_parquet({quote(file)})"), self._truth)
-        return _with_size(cost, [file])
+        return with_size(cost, [file])
 
     def rust_loop_avro(self, topic: str, wire: WireFormat, directory: Path) -> Cost:
         schema = directory / "schema.avsc"

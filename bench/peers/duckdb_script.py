@@ -1,6 +1,6 @@
 """A JSON topic into a lake, as a practised DuckDB user would write it. It keeps no offsets.
 
-Usage: duckdb_script BROKERS TOPIC PARTITIONS RECORDS FOLDER NAME:TYPE...
+Usage: duckdb_script [--merge KEY ROWS_PER_COMMIT] BROKERS TOPIC PARTITIONS RECORDS FOLDER NAME:TYPE...
 """
 
 import sys
@@ -15,7 +15,22 @@ ROWS_PER_POLL = 10_000
 ROWS_PER_COMMIT = 1_000_000
 
 
-def main(brokers: str, topic: str, partitions: str, records: str, folder: str, *specs: str) -> None:
+def merge(table: str, key: str, rows: str) -> str:
+    """Keeps each key's last row."""
+    return f"""
+        MERGE INTO {table} USING (
+            WITH batch AS MATERIALIZED (SELECT *, row_number() OVER () AS place FROM {rows})
+            SELECT * EXCLUDE (place) FROM batch
+            WHERE place IN (SELECT max(place) FROM batch GROUP BY {key})
+        ) AS changes USING ({key})
+        WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT"""
+
+
+def main(*args: str) -> None:
+    key, commit_rows = "", ROWS_PER_COMMIT
+    if args[0] == "--merge":
+        key, commit_rows, args = args[1], int(args[2]), args[3:]
+    brokers, topic, partitions, records, folder, *specs = args
     columns = dict(spec.split(":")[:2] for spec in specs)
     lake = Lake(Path(folder)).connect()
     lake.execute(f"CREATE TABLE {topic} ({', '.join(f'{n} {t}' for n, t in columns.items())})")
@@ -30,8 +45,8 @@ def main(brokers: str, topic: str, partitions: str, records: str, folder: str, *
     )
     consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in range(int(partitions))])
 
-    for first in range(0, int(records), ROWS_PER_COMMIT):
-        wanted = min(ROWS_PER_COMMIT, int(records) - first)
+    for first in range(0, int(records), commit_rows):
+        wanted = min(commit_rows, int(records) - first)
         with tempfile.TemporaryFile(dir="/dev/shm") as file:
             while wanted:
                 messages = consumer.consume(min(ROWS_PER_POLL, wanted), 60)
@@ -41,10 +56,11 @@ def main(brokers: str, topic: str, partitions: str, records: str, folder: str, *
                 file.write(b"\n")
                 wanted -= len(messages)
             file.flush()
-            lake.execute(
-                f"INSERT INTO {topic} FROM read_json('/proc/self/fd/{file.fileno()}',"
+            rows = (
+                f"read_json('/proc/self/fd/{file.fileno()}',"
                 f" format = 'newline_delimited', columns = {columns})"
             )
+            lake.execute(merge(topic, key, rows) if key else f"INSERT INTO {topic} FROM {rows}")
     consumer.close()
     lake.close()
 

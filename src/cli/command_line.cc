@@ -87,6 +87,12 @@ class Verb {
   }
 
   template <typename T>
+  void Word(const std::string& name, std::optional<T>& value, const std::string& help) {
+    Parsed(name, "WORD", fmt::format("{}: {}", help, fmt::join(WordsFor(T{}), ", ")),
+           [&value](const std::string& text) { return Parse(text, value.emplace()); });
+  }
+
+  template <typename T>
   void Place(const std::string& name, T& value, const std::string& help) {
     Parsed(name, "WHERE", help + ": earliest, latest, a time, or group:NAME",
            [&value](const std::string& text) {
@@ -270,6 +276,10 @@ class CommandLine {
     verb.List("TOPIC", "", ingest_.source.topics, "The topics to read")->required();
     verb.Kafka(ingest_.kafka);
     verb.Lake(ingest_.lake);
+    verb.List("--key", "COLUMN", ingest_.key, "Upsert on these columns, comma-separated")
+        ->delimiter(',');
+    verb.Word("--key-format", ingest_.source.key_format, "Of the records' keys, for tombstones");
+    verb.Word("--envelope", ingest_.source.envelope, "What each value is wrapped in");
     verb.List("--partition-by", "KEYS", ingest_.partition_by,
               "Partition new tables, as in 'region, year(ts), bucket(16, id)'");
     verb.Encoding(ingest_.source);

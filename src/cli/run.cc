@@ -88,6 +88,7 @@ arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, 
   if (std::string& schema = draft.spec.sources[0].schema; !schema.empty()) {
     schema = std::filesystem::absolute(schema);
   }
+  draft.spec.sinks[0].key = arguments.key;
   draft.spec.sinks[0].partition_by = arguments.partition_by;
   if (!arguments.name.empty()) draft.spec.name = arguments.name;
   CheckSpec(draft.spec, draft.problems);

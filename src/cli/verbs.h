@@ -24,6 +24,7 @@ struct IngestArguments {
   LakeOptions lake;
   SourceSpec source;
   std::string name;
+  std::vector<std::string> key;
   std::vector<std::string> partition_by;
   bool print_config = false;
 };

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "codec/array_layout.h"
 #include "codec/avro_schema.h"
+#include "codec/connect_rows.h"
 #include "codec/json_writer.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
@@ -65,7 +66,7 @@ class ColumnMaker {
                                 Make(*field.type, field.name, PathTo(path, field.name), depth + 1));
         }
         open_.erase(&type);
-        return column(arrow::struct_(children));
+        return Tagged(column(arrow::struct_(children)), type);
       case Kind::kUnion:
         for (const Type* branch : type.members) {
           if (branch->kind == Kind::kNull) continue;
@@ -101,6 +102,7 @@ class ColumnMaker {
       field = WithTag(*field, kFixedTag, type.name);
       field = WithTag(*field, kFixedSizeTag, std::to_string(type.size));
     }
+    if (!type.connect_name.empty()) field = WithTag(*field, kConnectNameTag, type.connect_name);
     const bool hidden = type.logical == "uuid" || type.logical == "timestamp-nanos";
     return hidden ? WithTag(*field, kLogicalTag, type.logical) : field;
   }

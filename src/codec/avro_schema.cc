@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "codec/avro_output.h"
+#include "codec/connect_rows.h"
 #include "codec/json_number.h"
 #include "codec/json_tokens.h"
 #include "tailrace/base/status.h"
@@ -271,6 +272,47 @@ void ReadLogicalType(const Json& json, Type& type) {
   type.scale = scale;
 }
 
+/// Kafka Connect's converters name a type, and for Debezium's they give no logical type beside it.
+void ReadConnectName(const Json& json, Type& type) {
+  constexpr std::pair<std::string_view, std::string_view> kLogicalNames[] = {
+      {"org.apache.kafka.connect.data.Date", "date"},
+      {"org.apache.kafka.connect.data.Time", "time-millis"},
+      {"org.apache.kafka.connect.data.Timestamp", "timestamp-millis"},
+      {"io.debezium.time.Date", "date"},
+      {"io.debezium.time.Time", "time-millis"},
+      {"io.debezium.time.MicroTime", "time-micros"},
+      {"io.debezium.time.Timestamp", "local-timestamp-millis"},
+      {"io.debezium.time.MicroTimestamp", "local-timestamp-micros"},
+      {"io.debezium.time.NanoTimestamp", "local-timestamp-nanos"}};
+  const std::string* name = TextOf(Member(json, "connect.name"));
+  if (name == nullptr) return;
+  for (const auto& [known, logical] : kLogicalNames) {
+    if (*name == known && type.logical.empty() &&
+        std::ranges::contains(kLogicalTypes, std::pair(logical, type.kind))) {
+      type.logical = logical;
+    }
+  }
+  if (*name == kZonedTimestampName || *name == kNanoTimeName || *name == kVariableDecimalName) {
+    type.connect_name = *name;
+  }
+  if (*name != "org.apache.kafka.connect.data.Decimal" || type.kind != Kind::kBytes) return;
+  // Without a precision it claims 64 digits, which no table has. A value past 38 is a bad record.
+  constexpr int kTableDigits = 38;
+  const auto parameter = [&](const char* key, int fallback) {
+    const Json* parameters = Member(json, "connect.parameters");
+    const std::string* text = parameters ? TextOf(Member(*parameters, key)) : nullptr;
+    if (text) std::from_chars(text->data(), text->data() + text->size(), fallback);
+    return fallback;
+  };
+  const int scale = parameter("scale", type.is_decimal() ? type.scale : -1);
+  const int precision = parameter("connect.decimal.precision", type.precision);
+  if (scale < 0 || scale > kTableDigits) return;
+  type.logical = "decimal";
+  type.scale = scale;
+  type.precision =
+      precision >= std::max(scale, 1) && precision <= kTableDigits ? precision : kTableDigits;
+}
+
 class Parser {
  public:
   explicit Parser(Schema& schema) : schema_(schema) {}
@@ -344,6 +386,7 @@ class Parser {
       ARROW_ASSIGN_OR_RAISE(type.members.emplace_back(), ParseType(*member, place));
     }
     ReadLogicalType(json, type);
+    ReadConnectName(json, type);
     return &type;
   }
 

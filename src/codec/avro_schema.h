@@ -50,6 +50,8 @@ struct Type {
   std::vector<std::string> aliases;
   /// Empty unless it is known and valid here.
   std::string logical;
+  /// What Kafka Connect calls it, if that says more than `logical` can.
+  std::string connect_name;
   int precision = 0;
   int scale = 0;
   int size = 0;

@@ -39,20 +39,6 @@ std::map<std::string, int> PlacesOf(const arrow::FieldVector& columns) {
 
 std::string KeyOf(const arrow::Field& field) { return Lower(PayloadColumn(field.name())); }
 
-arrow::Result<Rows> Pick(Rows rows, const std::vector<int32_t>& picks) {
-  EnsureKernels();
-  const arrow::Int32Array indexes(std::ssize(picks), arrow::Buffer::Wrap(picks));
-  for (auto& column : rows.columns) {
-    ARROW_ASSIGN_OR_RAISE(const auto taken,
-                          arrow::compute::Take(*arrow::MakeArray(column), indexes));
-    column = taken->data();
-  }
-  std::vector<int32_t> records;
-  records.reserve(picks.size());
-  for (const int32_t row : picks) records.push_back(rows.records[row]);
-  return Rows{std::move(rows.columns), std::move(records)};
-}
-
 /// As `max_columns` counts them.
 int64_t CountPayloadColumns(const arrow::FieldVector& columns) {
   return std::ssize(columns) - std::ranges::count(columns, kRescuedColumn, &arrow::Field::name);
@@ -292,6 +278,20 @@ arrow::Result<Rows> ColumnFit::Apply(Rows rows, Faults& faults, Decoded& counts)
   }
   outcome.AddCounts(counts);
   return Rows{std::move(columns), std::move(rows.records)};
+}
+
+arrow::Result<Rows> Pick(Rows rows, const std::vector<int32_t>& picks) {
+  EnsureKernels();
+  const arrow::Int32Array indexes(std::ssize(picks), arrow::Buffer::Wrap(picks));
+  for (auto& column : rows.columns) {
+    ARROW_ASSIGN_OR_RAISE(const auto taken,
+                          arrow::compute::Take(*arrow::MakeArray(column), indexes));
+    column = taken->data();
+  }
+  std::vector<int32_t> records;
+  records.reserve(picks.size());
+  for (const int32_t row : picks) records.push_back(rows.records[row]);
+  return Rows{std::move(rows.columns), std::move(records)};
 }
 
 arrow::Result<Rows> Interleave(std::vector<Rows> parts) {

@@ -81,6 +81,8 @@ class ColumnFit {
   bool wants_columns_ = false;
 };
 
+arrow::Result<ColumnFit::Rows> Pick(ColumnFit::Rows rows, const std::vector<int32_t>& picks);
+
 /// Joins rows of the same columns, in the order of their records.
 arrow::Result<ColumnFit::Rows> Interleave(std::vector<ColumnFit::Rows> parts);
 

@@ -117,15 +117,51 @@ std::string Canonicalise(ondemand::value value, const arrow::DataType* type, int
 }
 
 /// Base64 of a big-endian two's complement integer.
-char* WriteConnectDecimal(std::string_view base64, const JsonShape& shape, char* out) {
-  std::array<uint8_t, 32> little{};
+char* WriteConnectDecimal(std::string_view base64, int64_t scale, const JsonShape& shape,
+                          char* out) {
   const auto bytes = arrow::util::base64_decode(base64);
-  if (!bytes.ok() || bytes->empty() || bytes->size() > little.size()) {
-    Refuse(shape, "is not a decimal of up to 32 bytes in base64");
+  char* end = bytes.ok() ? WriteBigEndianDecimal(*bytes, scale, out) : nullptr;
+  if (!end) Refuse(shape, "is not a decimal of up to 32 bytes in base64");
+  return end;
+}
+
+std::optional<int64_t> SequenceOf(ondemand::object source) {
+  debezium::SequenceFinder finder;
+  for (ondemand::field member : source) {
+    const std::string_view name = member.escaped_key();
+    if (!debezium::SequenceFinder::Reads(name)) continue;
+    const json_type type = member.value().type();
+    if (type == json_type::string) {
+      finder.Add(name, member.value().get_string().value());
+    } else {
+      finder.Add(name,
+                 type == json_type::number ? std::optional(Raw(member.value())) : std::nullopt);
+    }
   }
-  if (static_cast<uint8_t>(bytes->front()) >= 0x80) little.fill(0xff);
-  std::ranges::reverse_copy(*bytes, little.begin());
-  return WriteDecimal(little.data(), little.size(), shape.digits, out);
+  return finder.sequence();
+}
+
+/// Returns whether it found an "op" that Debezium has.
+bool ReadEvent(ondemand::object object, bool is_outermost, JsonRewriter::Event& event) {
+  bool has_op = false;
+  for (ondemand::field field : object) {
+    const std::string_view name = field.escaped_key();
+    const bool is_object = field.value().type() == json_type::object;
+    if (name == "op") {
+      const auto op = debezium::OpNamed(field.value().get_string());
+      has_op = op.has_value();
+      event.change.op = op.value_or(Changes::Op::kNothing);
+    } else if (name == "after" && is_object) {
+      event.after = Raw(field.value());
+    } else if (name == "source" && is_object) {
+      event.change.sequence = SequenceOf(field.value().get_object());
+    } else if (name == "schema" && is_outermost) {
+      event.schema = Raw(field.value());
+    } else if (name == "payload" && is_outermost && is_object) {
+      has_op = ReadEvent(field.value().get_object(), false, event);
+    }
+  }
+  return has_op;
 }
 
 char* WriteConnectTime(std::string_view text, const JsonShape& shape, char* out) {
@@ -204,7 +240,12 @@ class JsonRewriter::Walker {
       }
       Close(is_map ? '}' : ']');
     } else if (type == json_type::string && shape.kind == Kind::kDecimal) {
-      PutUpTo(WriteConnectDecimal(value.get_string(), shape, scalar_.data()));
+      PutUpTo(WriteConnectDecimal(value.get_string(), shape.digits, shape, scalar_.data()));
+    } else if (type == json_type::object && shape.kind == Kind::kVariableDecimal) {
+      const int64_t scale = value["scale"];
+      Put('"');
+      PutUpTo(WriteConnectDecimal(value["value"].get_string(), scale, shape, scalar_.data()));
+      Put('"');
     } else if (type == json_type::number && shape.kind > Kind::kDecimal) {
       Put('"');
       PutUpTo(WriteConnectTime(Raw(value), shape, scalar_.data()));
@@ -316,6 +357,15 @@ std::optional<JsonRewriter::Opened> JsonRewriter::OpenEnvelope(std::string_view 
   }
   if (!document.at_end() || opened.schema.empty() || opened.payload.empty()) return std::nullopt;
   return opened;
+} catch (const simdjson::simdjson_error&) {
+  return std::nullopt;
+}
+
+std::optional<JsonRewriter::Event> JsonRewriter::OpenEvent(std::string_view json) try {
+  ondemand::document document = walker_->Parse(json);
+  Event event;
+  if (!ReadEvent(document.get_object(), true, event) || !document.at_end()) return std::nullopt;
+  return event;
 } catch (const simdjson::simdjson_error&) {
   return std::nullopt;
 }

@@ -8,6 +8,7 @@
 #include <arrow/type_fwd.h>
 
 #include "base/byte_buffer.h"
+#include "codec/changes.h"
 #include "codec/json_shape.h"
 
 namespace tailrace {
@@ -24,11 +25,21 @@ class JsonRewriter {
     std::string_view payload;
   };
 
+  struct Event {
+    /// Connect's, or "null".
+    std::string_view schema = "null";
+    Changes::Change change;
+    std::string_view after;
+  };
+
   JsonRewriter();
   ~JsonRewriter();
 
   /// Nothing unless `json` is an object of exactly `schema` and `payload`.
   std::optional<Opened> OpenEnvelope(std::string_view json);
+
+  /// Nothing unless `json` is a Debezium event, in Connect's envelope or not.
+  std::optional<Event> OpenEvent(std::string_view json);
 
   /// Spells Connect's logical types and maps as the JSON decoder reads them. For an object.
   const std::string* FromConnect(std::string_view json, const JsonShape& shape, ByteBuffer& out);

@@ -41,6 +41,7 @@ struct Plain {
   Faults faults;
   /// Each schema met, once.
   std::vector<DescribedPtr> schemas;
+  Changes changes;
 };
 
 class JsonSchemaDecoder final : public Decoder {
@@ -52,10 +53,11 @@ class JsonSchemaDecoder final : public Decoder {
 
   SchemaPtr columns() const override { return inner_->columns(); }
   bool grows() const override { return inner_->grows(); }
+  bool reads_changes() const override { return options_.envelope == Envelope::kDebezium; }
 
   arrow::Result<Decoded> Decode(const Records& records, const SchemaPtr& schema,
                                 Growth growth) const override {
-    ARROW_ASSIGN_OR_RAISE(const Plain plain, Unwrap(records, IfPending::kFail));
+    ARROW_ASSIGN_OR_RAISE(Plain plain, Unwrap(records, IfPending::kFail));
     if (growth == Growth::kAsk && grows() && Grow(schema, plain) != schema) {
       return Decoded{.wants_columns = true};
     }
@@ -63,6 +65,7 @@ class JsonSchemaDecoder final : public Decoder {
     if (!plain.faults.empty() && !decoded.wants_columns) {
       decoded.faults = MergeFaults(plain.faults, decoded.faults);
     }
+    if (reads_changes()) debezium::Attach(std::move(plain.changes), decoded);
     return decoded;
   }
 
@@ -91,7 +94,7 @@ class JsonSchemaDecoder final : public Decoder {
 
   arrow::Result<Plain> Unwrap(const Records& records, IfPending if_pending) const {
     FrameGroups groups = GroupByFrame(records, Part::kValue, options_.registry != nullptr);
-    const bool has_envelopes = options_.envelope == Envelope::kConnect;
+    const bool has_envelopes = options_.envelope != Envelope::kNone;
     if (groups.framed.empty() && groups.faults.empty() && !has_envelopes) return Plain{records};
     if (options_.registry) {
       ARROW_RETURN_NOT_OK(FindSchemas(*options_.registry, SchemaFormat::kJson, if_pending, groups));
@@ -103,7 +106,7 @@ class JsonSchemaDecoder final : public Decoder {
       for (size_t index = 0; index < group.records.size(); ++index) {
         bodies[group.records[index]] = group.bodies[index];
       }
-      if (!group.schema || has_envelopes || !grows()) continue;
+      if (!group.schema || options_.envelope == Envelope::kConnect || !grows()) continue;
       // A schema that cannot be followed only leaves the columns to inference.
       const auto read = [&] { return ShapeOfJsonSchema(group.schema->schema); };
       plain.schemas.push_back(Describe(group.id.ToString(), read));
@@ -123,6 +126,7 @@ class JsonSchemaDecoder final : public Decoder {
 
   void OpenEnvelopes(const std::vector<std::optional<std::string_view>>& bodies,
                      BytesBuilder& values, Plain& plain, Faults& faults) const {
+    if (reads_changes()) plain.changes.of_record.resize(bodies.size());
     JsonRewriter rewriter;
     std::string_view last_text;
     DescribedPtr last;
@@ -132,7 +136,17 @@ class JsonSchemaDecoder final : public Decoder {
         return false;
       };
       if (std::ssize(body) > kJsonMaxBytes) return reject(Reason::kTooLarge, "it is over 32 MiB");
-      const auto opened = rewriter.OpenEnvelope(body);
+      std::optional<JsonRewriter::Opened> opened;
+      if (reads_changes()) {
+        const auto event = rewriter.OpenEvent(body);
+        if (!event) return reject(Reason::kMalformed, debezium::kNoEvent);
+        plain.changes.of_record[record] = event->change;
+        if (event->change.op != Changes::Op::kSet) return false;
+        if (event->after.empty()) return reject(Reason::kMissingValue, debezium::kNoRow);
+        opened = {event->schema, event->after};
+      } else {
+        opened = rewriter.OpenEnvelope(body);
+      }
       if (!opened) return reject(Reason::kMalformed, kNoEnvelope);
       if (opened->schema != last_text) {
         last_text = opened->schema;
@@ -167,6 +181,10 @@ class JsonSchemaDecoder final : public Decoder {
     if (const auto known = described_.find(key); known != described_.end()) return known->second;
     auto described = std::make_shared<Described>(read());
     if (described->shape.ok()) {
+      if (reads_changes()) {
+        const JsonShape* row = described->shape->Member("after");
+        described->shape = row ? JsonShape(*row) : JsonShape();
+      }
       described->columns = ColumnsOfShape(*described->shape);
       described->needs_rewriting = NeedsRewriting(*described->shape);
       if (!CheckDistinctNames(described->columns).ok()) described->columns.clear();

@@ -47,6 +47,7 @@ const std::map<std::string, JsonShape>& ConnectScalars() {
         {"io.debezium.time.Timestamp", {Kind::kInstant, local, 3}},
         {"io.debezium.time.MicroTimestamp", {Kind::kInstant, local, 6}},
         {"io.debezium.time.NanoTimestamp", {Kind::kInstant, arrow::timestamp(TimeUnit::NANO), 9}},
+        {"io.debezium.data.VariableScaleDecimal", {Kind::kVariableDecimal, arrow::utf8()}},
         {"io.debezium.time.ZonedTimestamp", {Kind::kString, zoned}}};
   }();
   return scalars;

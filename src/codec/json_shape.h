@@ -21,9 +21,10 @@ struct JsonShape {
     kInteger,
     kNumber,
     kString,
-    kObject,  ///< `children` are its members.
-    kArray,   ///< One child.
-    kMap,     ///< Two children. Written as an object, or as an array of pairs.
+    kObject,           ///< `children` are its members.
+    kArray,            ///< One child.
+    kMap,              ///< Two children. Written as an object, or as an array of pairs.
+    kVariableDecimal,  ///< Debezium's `{scale, value}`, which becomes text.
     // Connect's logical types. `digits` is a decimal's scale, or a tick's place after the second.
     kDecimal,
     kDays,

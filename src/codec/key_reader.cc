@@ -115,8 +115,7 @@ Records JsonValues(const Records& records, const std::string& column, bool& enve
 
 class FormatKeyReader final : public KeyReader {
  public:
-  FormatKeyReader(std::optional<SchemaFormat> format, std::shared_ptr<Registry> registry)
-      : format_(format), registry_(std::move(registry)) {}
+  explicit FormatKeyReader(KeyReaderOptions options) : options_(std::move(options)) {}
 
   arrow::Result<std::vector<std::string>> ColumnsOf(const Records& record) const override {
     bool enveloped = false;
@@ -137,12 +136,12 @@ class FormatKeyReader final : public KeyReader {
       fields.push_back(
           arrow::field(std::string(PayloadName(column->name())), PlainType(column->type()), false));
     }
-    if (!format_ && fields.size() == 1) return ReadText(records, fields[0]);
+    if (options_.one_column_is_text && fields.size() == 1) return ReadText(records, fields[0]);
     bool enveloped = false;
     const std::string only = fields.size() == 1 ? fields[0]->name() : "";
     const Records input = is_json() ? JsonValues(records, only, enveloped) : records;
     ARROW_ASSIGN_OR_RAISE(Decoded decoded, Decode(input, fields, enveloped));
-    if (format_ != SchemaFormat::kAvro || only.empty() || decoded.rows->num_rows() > 0) {
+    if (options_.format != SchemaFormat::kAvro || only.empty() || decoded.rows->num_rows() > 0) {
       return decoded;
     }
     ARROW_ASSIGN_OR_RAISE(Decoded bare,
@@ -151,7 +150,7 @@ class FormatKeyReader final : public KeyReader {
   }
 
  private:
-  bool is_json() const { return format_.value_or(SchemaFormat::kJson) == SchemaFormat::kJson; }
+  bool is_json() const { return options_.format == SchemaFormat::kJson; }
 
   arrow::Result<Decoded> Decode(const Records& input, const arrow::FieldVector& fields,
                                 bool enveloped) const {
@@ -193,11 +192,11 @@ class FormatKeyReader final : public KeyReader {
           decoder,
           MakeJsonSchemaDecoder(
               {.json = {.columns = fields, .infer = fields.empty(), .on_unknown_field = unknown},
-               .registry = registry_,
+               .registry = options_.registry,
                .envelope = enveloped ? Envelope::kConnect : Envelope::kNone}));
     } else {
-      ARROW_ASSIGN_OR_RAISE(decoder, MakeSchemaDecoder({.format = *format_,
-                                                        .registry = registry_,
+      ARROW_ASSIGN_OR_RAISE(decoder, MakeSchemaDecoder({.format = options_.format,
+                                                        .registry = options_.registry,
                                                         .part = Part::kKey,
                                                         .columns = fields,
                                                         .on_unknown_field = unknown}));
@@ -205,17 +204,15 @@ class FormatKeyReader final : public KeyReader {
     return decoder;
   }
 
-  const std::optional<SchemaFormat> format_;
-  const std::shared_ptr<Registry> registry_;
+  const KeyReaderOptions options_;
   mutable std::mutex mutex_;
   mutable std::map<std::pair<std::string, bool>, std::shared_ptr<Decoder>> decoders_;
 };
 
 }  // namespace
 
-std::shared_ptr<KeyReader> MakeKeyReader(std::optional<SchemaFormat> format,
-                                         std::shared_ptr<Registry> registry) {
-  return std::make_shared<FormatKeyReader>(format, std::move(registry));
+std::shared_ptr<KeyReader> MakeKeyReader(KeyReaderOptions options) {
+  return std::make_shared<FormatKeyReader>(std::move(options));
 }
 
 }  // namespace tailrace

@@ -1,10 +1,12 @@
 #include "codec/scalar_text.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <chrono>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include <arrow/util/decimal.h>
 #include <arrow/util/ubsan.h>
@@ -92,6 +94,15 @@ char* WriteDecimal(const uint8_t* bytes, int width, int32_t scale, char* out) {
   std::memmove(end - scale + 1, end - scale, scale);
   end[-scale] = '.';
   return end + 1;
+}
+
+char* WriteBigEndianDecimal(std::string_view bytes, int64_t scale, char* out) {
+  std::array<uint8_t, 32> little{};
+  if (bytes.empty() || bytes.size() > little.size() || !std::in_range<int16_t>(scale))
+    return nullptr;
+  if (static_cast<uint8_t>(bytes.front()) >= 0x80) little.fill(0xff);
+  std::ranges::reverse_copy(bytes, little.begin());
+  return WriteDecimal(little.data(), little.size(), static_cast<int32_t>(scale), out);
 }
 
 char* WriteDate(int64_t days, char* out) {

@@ -17,6 +17,9 @@ char* WriteFraction(float value, char* out);
 /// A two's-complement little-endian integer of 4, 8, 16 or 32 bytes, divided by 10^scale.
 char* WriteDecimal(const uint8_t* bytes, int width, int32_t scale, char* out);
 
+/// The same for one that is big-endian, as Java writes them. Null unless it has 1 to 32 bytes.
+char* WriteBigEndianDecimal(std::string_view bytes, int64_t scale, char* out);
+
 /// `YYYY-MM-DD`. A year outside 0 to 9999 takes a sign, as in ISO 8601.
 char* WriteDate(int64_t days, char* out);
 

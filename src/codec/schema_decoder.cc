@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "codec/column_fit.h"
 #include "codec/conform.h"
+#include "codec/connect_rows.h"
 #include "codec/frame_groups.h"
 #include "codec/json_shape.h"
 #include "codec/parse_schema.h"
@@ -38,6 +39,8 @@ struct ReadPlan {
   arrow::FieldVector fields;
   Reason reason = Reason::kMalformed;
   std::string problem;
+  /// Set if `fields` are not just what `reader` gives.
+  std::optional<ConnectRows> unwrapping;
   std::shared_ptr<const ColumnFit> last_fit;  // Under the decoder's mutex.
 };
 
@@ -86,12 +89,14 @@ std::map<MessagePath, FrameGroup> ByMessage(FrameGroup group, FrameGroups& group
   return parts;
 }
 
-arrow::Result<Rows> ReadRows(const FrameGroup& group, const BodyReader& reader,
-                             const std::shared_ptr<arrow::DataType>& type, Faults& faults) {
-  ColumnWriter columns(type);
+/// `type` is a struct of the plan's fields, perhaps in other types that are laid out alike.
+arrow::Result<Rows> ReadRows(const FrameGroup& group, const ReadPlan& plan,
+                             const std::shared_ptr<arrow::DataType>& type, Faults& faults,
+                             Changes* changes = nullptr) {
+  ColumnWriter columns(plan.unwrapping ? arrow::struct_(plan.unwrapping->written()) : type);
   columns.Reserve(std::ssize(group.bodies));
   Faults bad_bodies;
-  ARROW_RETURN_NOT_OK(reader.Read(group.bodies, columns, bad_bodies));
+  ARROW_RETURN_NOT_OK(plan.reader->Read(group.bodies, columns, bad_bodies));
   Rows rows{columns.Finish(std::ssize(group.bodies) - bad_bodies.size())->child_data,
             group.records};
   for (const auto& fault : bad_bodies) {
@@ -99,6 +104,14 @@ arrow::Result<Rows> ReadRows(const FrameGroup& group, const BodyReader& reader,
                bad_bodies.detail(fault));
   }
   if (!bad_bodies.empty()) std::erase(rows.records, -1);
+  if (!plan.unwrapping) return rows;
+  ARROW_ASSIGN_OR_RAISE(rows, plan.unwrapping->Apply(std::move(rows), faults, changes));
+  for (int index = 0; index < type->num_fields(); ++index) {
+    if (rows.columns[index]->type == type->field(index)->type()) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto viewed,
+                          arrow::MakeArray(rows.columns[index])->View(type->field(index)->type()));
+    rows.columns[index] = viewed->data();
+  }
   return rows;
 }
 
@@ -108,7 +121,7 @@ bool HasGoodRecord(const PlannedGroup& planned) {
   return std::ranges::any_of(planned.group.bodies, [&](std::string_view body) {
     Faults faults;
     const FrameGroup one{.bodies = {body}, .records = {0}};
-    return ReadRows(one, *planned.plan->reader, type, faults).ok() && faults.empty();
+    return ReadRows(one, *planned.plan, type, faults).ok() && faults.empty();
   });
 }
 
@@ -144,7 +157,7 @@ class SchemaDecoder final : public Decoder {
         reading_(std::move(reading)) {
     arrow::FieldVector fields = options_.columns;
     if (fields.empty() && reading_) {
-      for (const auto& field : reading_->columns()) {
+      for (const auto plan = MakePlan(*reading_); const auto& field : plan->fields) {
         fields.push_back(field->WithType(PlainType(field->type())));
       }
     } else if (fields.empty() || options_.pins) {
@@ -159,6 +172,7 @@ class SchemaDecoder final : public Decoder {
 
   SchemaPtr columns() const override { return columns_; }
   bool grows() const override { return following_.has_value(); }
+  bool reads_changes() const override { return options_.envelope == Envelope::kDebezium; }
 
   arrow::Result<Decoded> Decode(const Records& records, const SchemaPtr& schema,
                                 Growth growth) const override {
@@ -171,6 +185,8 @@ class SchemaDecoder final : public Decoder {
     FrameGroups groups = GroupByFrame(records, options_.part, options_.registry != nullptr);
     ARROW_ASSIGN_OR_RAISE(const auto all_planned, Plan(groups, IfPending::kFail));
     Decoded decoded;
+    Changes changes;
+    if (reads_changes()) changes.of_record.resize(records.size());
     std::vector<Rows> parts;
     std::vector<std::shared_ptr<const ColumnFit>> fits;
     for (const PlannedGroup& planned : all_planned) {
@@ -178,21 +194,22 @@ class SchemaDecoder final : public Decoder {
       if (growth == Growth::kAsk && fit->wants_columns() && HasGoodRecord(planned)) {
         return Decoded{.wants_columns = true};
       }
-      ARROW_ASSIGN_OR_RAISE(Rows rows, ReadRows(planned.group, *planned.plan->reader,
-                                                fit->type_to_build(), groups.faults));
+      ARROW_ASSIGN_OR_RAISE(Rows rows, ReadRows(planned.group, *planned.plan, fit->type_to_build(),
+                                                groups.faults, &changes));
       ARROW_ASSIGN_OR_RAISE(parts.emplace_back(),
                             fit->Apply(std::move(rows), groups.faults, decoded));
     }
     decoded.faults = InOrder(groups.faults);
     if (parts.empty()) {
       ARROW_ASSIGN_OR_RAISE(decoded.rows, EmptyBatch(schema));
-      return decoded;
+    } else {
+      ARROW_ASSIGN_OR_RAISE(SchemaPtr marked, MarkAbsences(schema, fits, parts));
+      ARROW_ASSIGN_OR_RAISE(Rows rows, Interleave(std::move(parts)));
+      decoded.rows = arrow::RecordBatch::Make(std::move(marked), std::ssize(rows.records),
+                                              std::move(rows.columns));
+      decoded.record_of_row = std::move(rows.records);
     }
-    ARROW_ASSIGN_OR_RAISE(SchemaPtr marked, MarkAbsences(schema, fits, parts));
-    ARROW_ASSIGN_OR_RAISE(Rows rows, Interleave(std::move(parts)));
-    decoded.rows = arrow::RecordBatch::Make(std::move(marked), std::ssize(rows.records),
-                                            std::move(rows.columns));
-    decoded.record_of_row = std::move(rows.records);
+    if (reads_changes()) debezium::Attach(std::move(changes), decoded);
     return decoded;
   }
 
@@ -253,7 +270,12 @@ class SchemaDecoder final : public Decoder {
 
   std::shared_ptr<ReadPlan> MakePlan(const WireSchema& writer) const {
     const WireSchema& reading = reading_ ? *reading_ : writer;
-    auto plan = std::make_shared<ReadPlan>(nullptr, reading.columns(), Reason::kDuplicateField);
+    auto unwrapping = ConnectRows::Make(reading.columns(), reads_changes());
+    if (!unwrapping.ok()) {
+      return std::make_shared<ReadPlan>(ReadPlan{.problem = unwrapping.status().message()});
+    }
+    auto plan = std::make_shared<ReadPlan>(nullptr, unwrapping->fields(), Reason::kDuplicateField);
+    if (!unwrapping->is_plain()) plan->unwrapping = *std::move(unwrapping);
     arrow::Status status = CheckDistinctNames(plan->fields);
     if (status.ok()) {
       plan->reason = Reason::kMismatch;
@@ -302,6 +324,10 @@ arrow::Result<std::shared_ptr<Decoder>> MakeSchemaDecoder(SchemaDecoderOptions o
     ARROW_ASSIGN_OR_RAISE(reading, ParseSchema(options.format, *options.schema, {options.message}));
     ARROW_RETURN_NOT_OK(AsConfigFault(CheckDistinctNames(reading->columns())));
     ARROW_RETURN_NOT_OK(AsConfigFault(reading->Reader(*reading).status()));
+    if (options.envelope == Envelope::kDebezium &&
+        !ConnectRows::Make(reading->columns(), true).ok()) {
+      return ConfigFault("`schema` must be that of the whole event, with \"after\" and \"op\"");
+    }
   } else if (!options.registry) {
     return ConfigFault(fmt::format("the format {} needs a registry or a schema. Give one",
                                    FormatWord(options.format)));

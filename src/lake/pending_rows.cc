@@ -24,6 +24,12 @@ constexpr size_t kManyFiles = 1000;
 /// What an array's own objects take, which is most of a batch of one row.
 constexpr int64_t kArrayOverheadBytes = 400;
 
+arrow::Result<ArrayPtr> Take(const ArrayPtr& values, std::span<const int32_t> rows) {
+  return TakeRows(values->data(), rows).Map(arrow::MakeArray);
+}
+
+}  // namespace
+
 int64_t MemoryOf(const arrow::ArrayDataVector& arrays) {
   int64_t bytes = 0;
   for (const auto& array : arrays) {
@@ -32,12 +38,6 @@ int64_t MemoryOf(const arrow::ArrayDataVector& arrays) {
   }
   return bytes;
 }
-
-arrow::Result<ArrayPtr> Take(const ArrayPtr& values, std::span<const int32_t> rows) {
-  return TakeRows(values->data(), rows).Map(arrow::MakeArray);
-}
-
-}  // namespace
 
 PendingRows::PendingRows(const Catalog& catalog, ThreadPool* pool)
     : catalog_(catalog), pool_(pool) {}

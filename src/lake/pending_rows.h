@@ -44,6 +44,9 @@ struct RowPlace {
 /// DuckDB's cleanup deletes old files that no commit names, so one this old is never committed.
 inline constexpr int64_t kMaxPendingUs = int64_t{3600} * 1'000'000;
 
+/// What holding on to these arrays costs.
+int64_t MemoryOf(const arrow::ArrayDataVector& arrays);
+
 /// Gathers the uncommitted rows of any number of tables and partitions into row groups and files,
 /// in bounded memory and with few files open. One thread at a time may call it.
 class PendingRows {

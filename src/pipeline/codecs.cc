@@ -46,7 +46,8 @@ arrow::Result<std::shared_ptr<Decoder>> FormatDecoder(const SourceSpec& source,
                                 .pins = infer,
                                 .max_columns = max_columns,
                                 .on_mismatch = on_mismatch,
-                                .on_unknown_field = on_unknown_field});
+                                .on_unknown_field = on_unknown_field,
+                                .envelope = source.envelope.value_or(Envelope::kNone)});
     case Format::kJson:
       return MakeJsonSchemaDecoder({.json = {.columns = std::move(columns),
                                              .infer = infer,

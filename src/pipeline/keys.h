@@ -19,6 +19,7 @@ struct Keys<PipelineSpec> {
     visit("name", &PipelineSpec::name);
     visit("on_bad_record", &PipelineSpec::on_bad_record);
     visit("commit_every", &PipelineSpec::commit_every);
+    visit("commit_rows", &PipelineSpec::commit_rows);
     visit("rejects_to", &PipelineSpec::rejects_to);
     visit("max_bad_in_a_row", &PipelineSpec::max_bad_in_a_row);
     visit("kafka", &PipelineSpec::kafka);

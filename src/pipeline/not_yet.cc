@@ -19,13 +19,6 @@ struct Feature {
 const std::vector<Feature>& Features() {
   using enum Scope;
   static const std::vector<Feature> features = {
-      {"upserts and change streams",
-       "Leave it out to append every record",
-       {{kFlag, {"ingest --key"}},
-        {kSourceKey, {"key_format"}},
-        {kEnvelope, {"debezium"}},
-        {kSinkKey, {"order_by", "on_absent"}},
-        {kTableSinkKey, {"key"}}}},
       {"windows, joins and other state",
        "Leave it out",
        {{kFlag, {"ingest --drain", "run --drain", "offsets --drop-state"}},

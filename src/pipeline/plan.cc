@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "pipeline/codecs.h"
+#include "pipeline/keyed_tables.h"
 #include "pipeline/lineage.h"
 #include "pipeline/lookups.h"
 #include "pipeline/sample.h"
@@ -128,6 +129,7 @@ class Planner {
   arrow::Status AddSource(const SourceSpec& spec) {
     Source source = Undecoded(spec);
     source.on_bad_record = PolicyOf(spec);
+    source.key_reader = KeyReaderFor(spec, registry_);
     ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, registry_, InfersNested(spec)));
     if (const auto sample = samples_.find(spec.name); sample != samples_.end()) {
       ARROW_ASSIGN_OR_RAISE(source.sampled_columns,
@@ -176,6 +178,7 @@ class Planner {
     if (sink.table.empty()) return topology.TopicStage().Validate();
     ARROW_RETURN_NOT_OK(topology.TableStage().Validate());
     ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(nodes_.at(Lower(sink.from))));
+    if (schema) ARROW_RETURN_NOT_OK(CheckKeyFits(sink, *schema));
     if (!schema || sink.nested == Nested::kJson) return arrow::Status::OK();
     const auto stored = sink.metadata ? schema : WithoutMetadata(*schema);
     ARROW_RETURN_NOT_OK(Lake::CheckPartitioning(sink.partition_by, stored.get()));
@@ -193,6 +196,7 @@ class Planner {
           sink.nested ? sink.nested == Nested::kJson : source && InfersNested(*source);
       TableSink table{sink.table, sink.metadata, as_json};
       table.partition_by = sink.partition_by;
+      SetKeying(spec_, lineage_, sink, table);
       topology.AddSink(name, std::move(table), parent);
     } else if (source && source->format == Format::kBytes && sink.format == Format::kBytes &&
                source->compression == Compression::kNone && compression == Compression::kNone &&
@@ -233,6 +237,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   }
   const Lineage lineage(spec, problems);
   ARROW_ASSIGN_OR_RAISE(const Lookups lookups, LoadLookups(spec, registry, problems));
+  CheckKeyedTables(spec, lineage, problems);
   Samples samples;
   Planner unsampled(spec, lineage, lookups, samples, registry, problems);
   Plan plan = unsampled.Build();

@@ -80,6 +80,10 @@ class SpecChecker {
     } else if (spec_.name.contains(kLakePlaceholder) && !spec_.lake) {
       problems_.Add({"name"}, "{lake} stands for a lake's id. Add a [lake], or remove it");
     }
+    if (spec_.commit_rows && (spec_.commit_rows < 1 || !spec_.lake)) {
+      problems_.Add({"commit_rows"},
+                    "this is a number of rows, from 1, for a pipeline with a [lake]");
+    }
     if (spec_.max_bad_in_a_row < 0 && spec_.max_bad_in_a_row) {
       problems_.Add({"max_bad_in_a_row"}, "this cannot be negative. Use 0 for no limit");
     }
@@ -236,10 +240,12 @@ class SpecChecker {
              not_for_format);
     }
     if (source.format != Format::kJson) {
-      Refuse(
-          section,
-          {{"time_unit", source.time_unit.has_value()}, {"envelope", source.envelope.has_value()}},
-          not_for_format);
+      const bool has_events =
+          source.format == Format::kAvro && source.envelope == Envelope::kDebezium;
+      Refuse(section,
+             {{"time_unit", source.time_unit.has_value()},
+              {"envelope", source.envelope && !has_events}},
+             not_for_format);
     }
     const bool has_fields = source.format != Format::kText && source.format != Format::kBytes;
     Refuse(section, {{"columns", !has_fields && !source.columns.empty()}}, not_for_format);
@@ -292,11 +298,6 @@ class SpecChecker {
       problems_.Add({"sink", sink.name, "table"},
                     "braces in a table's name stand for a topic. Use {topic}, or {1} to {9}");
     }
-    if (!sink.key.empty()) {
-      problems_.Check({"sink", sink.name, "key"}, RefuseIfNotYet(Scope::kTableSinkKey, "key"));
-    }
-    problems_.Check({"sink", sink.name, "partition_by"},
-                    Lake::CheckPartitioning(sink.partition_by));
     Refuse({"sink", sink.name},
            {{"format", sink.format.has_value()},
             {"compression", sink.compression.has_value()},

@@ -69,7 +69,12 @@ arrow::Result<StageClients> ConnectStage(const PipelineSpec& spec, const StageSp
   ARROW_ASSIGN_OR_RAISE(clients.consumer, MakeConsumer(spec.kafka, {.group = stage.group}));
   if (stage.to_lake) {
     ARROW_ASSIGN_OR_RAISE(clients.committer,
-                          MakeLakeCommitter(lake, {spec.name, stage.name, stage.rejects_to, pool}));
+                          MakeLakeCommitter(lake, {spec.name,
+                                                   stage.name,
+                                                   stage.rejects_to,
+                                                   pool,
+                                                   {},
+                                                   spec.commit_rows.value_or(INT64_MAX)}));
     return clients;
   }
   ClientOptions client = spec.kafka;

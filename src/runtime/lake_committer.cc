@@ -20,6 +20,7 @@ namespace tailrace {
 namespace {
 
 using lake::Transaction;
+using KeyedCommits = std::vector<std::unique_ptr<lake::KeyedCommit>>;
 
 constexpr int64_t kCommitEveryMs = 10'000;
 
@@ -42,27 +43,39 @@ struct Move {
 
 class LakeCommit final : public Commit {
  public:
-  LakeCommit(Stage stage, std::vector<Move> moves, std::vector<lake::PendingFile> files)
-      : stage_(std::move(stage)), moves_(std::move(moves)), files_(std::move(files)) {}
+  LakeCommit(Stage stage, std::vector<Move> moves, std::vector<lake::PendingFile> files,
+             KeyedCommits keyed)
+      : stage_(std::move(stage)),
+        moves_(std::move(moves)),
+        files_(std::move(files)),
+        keyed_(std::move(keyed)) {}
 
   arrow::Status Publish() override {
-    if (published_ || (moves_.empty() && files_.empty())) return arrow::Status::OK();
+    if (published_ || (moves_.empty() && files_.empty() && keyed_.empty()))
+      return arrow::Status::OK();
     for (const lake::PendingFile& pending : files_) ARROW_RETURN_NOT_OK(pending.file->Finish());
+    std::vector<lake::KeyedCommit*> keyed;
+    for (const auto& table : keyed_) {
+      ARROW_ASSIGN_OR_RAISE(const bool changes_rows, table->Prepare());
+      if (changes_rows) keyed.push_back(table.get());
+    }
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, stage_.catalog->Write());
     for (const auto& [partition, from, to] : moves_) {
       ARROW_RETURN_NOT_OK(stage_.store.Move(transaction, partition, from, to));
     }
-    if (!files_.empty()) ARROW_RETURN_NOT_OK(AddSnapshot(transaction));
-    arrow::Status status = transaction.Commit();
+    if (!files_.empty() || !keyed.empty()) ARROW_RETURN_NOT_OK(AddSnapshot(transaction, keyed));
+    arrow::Status status = Transaction(std::move(transaction)).Commit();
     published_ = status.ok();
     if (published_ || FailureOf(status) == Failure::kStale) {
       for (const lake::PendingFile& pending : files_) pending.file->Keep();
+      for (lake::KeyedCommit* table : keyed) table->Keep(/*committed=*/published_);
     }
     return status;
   }
 
  private:
-  arrow::Status AddSnapshot(Transaction& transaction) {
+  arrow::Status AddSnapshot(Transaction& transaction,
+                            const std::vector<lake::KeyedCommit*>& keyed) {
     const int64_t now_us = stage_.catalog->clock().WallUs();
     ARROW_ASSIGN_OR_RAISE(auto snapshot, lake::Snapshot::Claim(transaction, now_us));
     ARROW_ASSIGN_OR_RAISE(const auto appended,
@@ -72,19 +85,28 @@ class LakeCommit final : public Commit {
       if (!stage_.Tracks(table->name) || !remembered.insert(table->id).second) continue;
       ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, *table));
     }
-    return snapshot.Finish(transaction, "Append from pipeline " + Quoted(stage_.store.pipeline()));
+    for (lake::KeyedCommit* table : keyed) {
+      ARROW_RETURN_NOT_OK(table->Apply(transaction, snapshot));
+      ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, table->table()));
+    }
+    const std::string what = keyed.empty() ? "Append" : "Upsert";
+    return snapshot.Finish(transaction, what + " from pipeline " + Quoted(stage_.store.pipeline()));
   }
 
   const Stage stage_;
   const std::vector<Move> moves_;
   const std::vector<lake::PendingFile> files_;
+  const KeyedCommits keyed_;
   bool published_ = false;
 };
 
 class LakeCommitter final : public Committer {
  public:
-  LakeCommitter(Stage stage, ThreadPool* pool)
-      : stage_(std::move(stage)), pending_(*stage_.catalog, pool) {}
+  LakeCommitter(Stage stage, ThreadPool* pool, int64_t commit_rows)
+      : stage_(std::move(stage)),
+        pool_(pool),
+        commit_rows_(commit_rows),
+        pending_(*stage_.catalog, pool) {}
 
   arrow::Result<Sink*> Table(const std::string& name) override {
     const std::string folded = Lower(name);
@@ -94,7 +116,8 @@ class LakeCommitter final : public Committer {
                                     const std::optional<lake::Table>& found) {
       return stage_.store.CheckSameTable(transaction, name, found);
     };
-    return &tables_.try_emplace(folded, *stage_.catalog, pending_, name, check).first->second;
+    return &tables_.try_emplace(folded, *stage_.catalog, pending_, backlog_, name, check)
+                .first->second;
   }
 
   arrow::Result<Faults> Send(const Records& records) override {
@@ -154,12 +177,20 @@ class LakeCommitter final : public Committer {
     }
     // If this commit is lost, the next one expects an offset that is not stored, and is stale.
     for (const Move& move : moves) holds_[move.partition].next_offset = move.to.next_offset;
-    return std::make_unique<LakeCommit>(stage_, std::move(moves), pending_.Seal());
+    // Batches are taken whole, so what one commit has too much counts towards the next.
+    backlog_ = {.rows = backlog_.rows >= commit_rows_ ? backlog_.rows % commit_rows_ : 0};
+    KeyedCommits keyed;
+    for (auto& [name, table] : tables_) {
+      if (auto changes = table.SealChanges(pool_)) keyed.push_back(std::move(changes));
+    }
+    return std::make_unique<LakeCommit>(stage_, std::move(moves), pending_.Seal(),
+                                        std::move(keyed));
   }
 
   arrow::Result<Positions> Rewind() override {
     ARROW_ASSIGN_OR_RAISE(const auto stored, Stored());
     pending_.Clear();
+    backlog_ = {};
     for (auto& [name, table] : tables_) table.Forget();
     Positions positions = stored.value_or(Positions());
     for (const auto& [partition, position] : positions) {
@@ -169,14 +200,20 @@ class LakeCommitter final : public Committer {
     return positions;
   }
 
-  bool wants_commit() const override { return pending_.wants_commit(); }
+  bool wants_commit() const override {
+    return pending_.wants_commit() || backlog_.change_bytes >= lake::kMaxChangeBytes ||
+           backlog_.rows >= commit_rows_;
+  }
   bool writes_during_commit() const override { return true; }
   bool commits_group_offsets() const override { return false; }
   int64_t default_commit_every_ms() const override { return kCommitEveryMs; }
 
  private:
   const Stage stage_;
+  ThreadPool* const pool_;
+  const int64_t commit_rows_;
   lake::PendingRows pending_;
+  lake::Backlog backlog_;
   /// By name in lower case.
   std::map<std::string, lake::TableWriter> tables_;
   std::map<TopicPartition, lake::Hold> holds_;
@@ -194,7 +231,7 @@ arrow::Result<std::unique_ptr<Committer>> MakeLakeCommitter(std::shared_ptr<Lake
               {std::move(options.pipeline), std::move(options.stage)},
               std::move(options.rejects_table),
               std::move(options.send_rejects)};
-  return std::make_unique<LakeCommitter>(std::move(stage), options.pool);
+  return std::make_unique<LakeCommitter>(std::move(stage), options.pool, options.commit_rows);
 }
 
 }  // namespace tailrace

@@ -10,6 +10,7 @@
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
 #include "topology/placement.h"
+#include "topology/table_feed.h"
 
 namespace tailrace {
 namespace {

@@ -15,6 +15,7 @@
 #include "tailrace/base/status.h"
 #include "tailrace/codec/json_encoder.h"
 #include "tailrace/record/metadata.h"
+#include "topology/graph.h"
 
 namespace tailrace {
 namespace {
@@ -138,6 +139,20 @@ std::shared_ptr<arrow::RecordBatch> WithoutHidden(
   }
   if (std::ssize(shown) == batch->num_columns()) return batch;
   return batch->SelectColumns(shown).ValueOrDie();
+}
+
+arrow::Status RefuseChangeStreams(const Topology& topology, int node) {
+  const std::vector<bool> ancestors = AncestorsOf(topology, node);
+  for (int index = 0; index <= node; ++index) {
+    const auto* source = RoleOf<Source>(topology.entries()[index]);
+    if (!ancestors[index] || !source || !source->decoder || !source->decoder->reads_changes())
+      continue;
+    return ConfigFault(fmt::format(
+        "{} is a Debezium stream, whose updates and deletes an aggregate or a join could not take "
+        "back. Mirror it to a table, and query that",
+        Describe(topology.entries()[index])));
+  }
+  return arrow::Status::OK();
 }
 
 Keying KeyingOf(const TableSink& sink) {

@@ -28,6 +28,9 @@ arrow::Status ForEachStorable(
 /// `batch` without the hidden columns.
 std::shared_ptr<arrow::RecordBatch> WithoutHidden(const std::shared_ptr<arrow::RecordBatch>& batch);
 
+/// A configuration fault if a database's changes reach `node`. Only a keyed table takes rows back.
+arrow::Status RefuseChangeStreams(const Topology& topology, int node);
+
 Keying KeyingOf(const TableSink& sink);
 
 /// Appends or upserts rows that `RowsForTable` gave.

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,9 +26,14 @@ class KeyReader {
                                       const arrow::FieldVector& columns) const = 0;
 };
 
-/// Without a format, a key is the text of one column, or a JSON object of several. JSON may be
-/// inside Kafka Connect's envelope. Avro and Protobuf need the registry.
-std::shared_ptr<KeyReader> MakeKeyReader(std::optional<SchemaFormat> format = std::nullopt,
-                                         std::shared_ptr<Registry> registry = nullptr);
+struct KeyReaderOptions {
+  /// JSON may be inside Kafka Connect's envelope. Avro and Protobuf need the registry.
+  SchemaFormat format = SchemaFormat::kJson;
+  /// A key of one column is its text instead, or the bytes of a blob.
+  bool one_column_is_text = true;
+  std::shared_ptr<Registry> registry;
+};
+
+std::shared_ptr<KeyReader> MakeKeyReader(KeyReaderOptions options = {});
 
 }  // namespace tailrace

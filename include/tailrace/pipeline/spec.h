@@ -141,6 +141,7 @@ struct PipelineSpec {
   std::string name;
   BadRecordPolicy on_bad_record = BadRecordPolicy::kDeadLetter;
   std::optional<std::chrono::milliseconds> commit_every;
+  std::optional<int64_t> commit_rows;
   std::string rejects_to;
   std::optional<int64_t> max_bad_in_a_row;
   KafkaSpec kafka;

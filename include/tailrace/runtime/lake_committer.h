@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -21,6 +22,8 @@ struct LakeCommitterOptions {
   /// If set, takes the rejects instead of `rejects_table`, and must make them durable before it
   /// returns. It may be given the same ones again.
   std::function<arrow::Status(const Rejects&)> send_rejects;
+  /// Asks for a commit each time that this many more rows have been written.
+  int64_t commit_rows = INT64_MAX;
 };
 
 /// Commits rows, rejects and positions in one catalog transaction. Writes nothing until it is used.

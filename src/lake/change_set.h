@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <arrow/result.h>
+#include <arrow/type_fwd.h>
+
+#include "lake/pending_rows.h"
+#include "lake/table_index.h"
+#include "record/keys.h"
+#include "tailrace/record/sink.h"
+
+namespace tailrace::lake {
+
+/// Upserts and deletes, as one call of `Sink::Upsert` gave them.
+struct ChangeBatch {
+  std::shared_ptr<const Destination> destination;
+  /// The upserts, from a `RowFitter`.
+  BatchPtr rows;
+  /// Of those rows, and then of the deletes.
+  EncodedKeys keys;
+  /// Likewise. Null unless they are a change stream's.
+  std::shared_ptr<arrow::Int64Array> sequences;
+  /// Indexes of `keys`, in the order in which they apply. Empty if that is ascending.
+  std::vector<int32_t> order;
+  /// By column id: true in the rows that keep the stored value. Null if all do.
+  std::map<int64_t, ArrayPtr> keeps;
+  /// Whether columns that `destination` does not know keep theirs.
+  bool keeps_unknown = false;
+};
+
+struct Truncation {
+  /// How many batches come before it.
+  size_t after_batches = 0;
+  std::optional<int64_t> sequence;
+};
+
+/// What one commit is to do to a keyed table.
+struct ChangeSet {
+  std::vector<ChangeBatch> batches;
+  std::vector<Truncation> truncations;
+};
+
+/// The outcome of a `ChangeSet` on the table as an index has it.
+class Resolution {
+ public:
+  /// An upsert that stands.
+  struct Winner {
+    int32_t batch;
+    int32_t row;
+
+    bool operator==(const Winner&) const = default;
+  };
+
+  /// `changes` must outlive the result. Changes before the sequence `truncated_at` are dropped.
+  static arrow::Result<Resolution> Make(const ChangeSet& changes, const TableIndex& index,
+                                        const Table& table, int64_t truncated_at);
+
+  /// In order.
+  const std::vector<Winner>& winners() const { return winners_; }
+  /// The stored rows that go, ascending.
+  const std::vector<RowNumber>& dead() const { return dead_; }
+  /// Whether some of them get no successor.
+  bool keys_have_died() const { return keys_have_died_; }
+  /// Changes that came after a truncate, but were made before it.
+  int64_t outdated() const { return outdated_; }
+  /// With `order_by`: of each batch's rows.
+  const Ranks& ranks(int32_t batch) const { return ranks_[batch]; }
+
+  /// Whether `Write` would give the same rows for both.
+  bool WritesSameAs(const Resolution& other) const {
+    return winners_ == other.winners_ && bases_ == other.bases_;
+  }
+
+  /// Adds the winners, with the values that they keep, and appends their places.
+  arrow::Status Write(const TableIndex& index,
+                      const std::shared_ptr<const Destination>& destination, PendingRows& out,
+                      std::vector<RowPlace>& places) const;
+
+ private:
+  class Resolver;
+  class Keeper;
+
+  /// A key's row: 0 for none, a stored row's number, or minus one more than an upsert's number
+  /// among those of all batches.
+  using Version = int64_t;
+
+  const ChangeSet* changes_ = nullptr;
+  std::vector<Winner> winners_;
+  std::vector<RowNumber> dead_;
+  /// For each upsert: what it replaced. Empty if no values are kept.
+  std::vector<Version> bases_;
+  /// The number of each batch's first upsert, and of all.
+  std::vector<int64_t> firsts_;
+  std::vector<Ranks> ranks_;
+  bool keys_have_died_ = false;
+  int64_t outdated_ = 0;
+};
+
+}  // namespace tailrace::lake

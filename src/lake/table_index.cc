@@ -1,0 +1,254 @@
+#include "lake/table_index.h"
+
+#include <algorithm>
+
+#include <arrow/array/array_primitive.h>
+#include <arrow/record_batch.h>
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "record/keys.h"
+
+namespace tailrace::lake {
+namespace {
+
+constexpr int64_t kPrefetchRows = 16;
+
+/// Whether both have the same rows, going by their ids and by when they were written.
+bool AreSame(const InlinedRows& left, const InlinedRows& right) {
+  return left.table == right.table &&
+         std::ranges::equal(left.rows, right.rows, [](const SqlRow& one, const SqlRow& other) {
+           return one[0].integer() == other[0].integer() && one[1].integer() == other[1].integer();
+         });
+}
+
+}  // namespace
+
+TableIndex::TableIndex(Storage storage, Layout layout)
+    : storage_(std::move(storage)),
+      layout_(std::move(layout)),
+      keys_([this](RowNumber row) { return IsLive(row); }) {}
+
+arrow::Result<TableIndex::Listing> TableIndex::List(Transaction& transaction,
+                                                    const Table& table) const {
+  Listing listing;
+  if (snapshot_) {
+    ARROW_ASSIGN_OR_RAISE(const SqlRows since,
+                          transaction.Query("SELECT snapshot_id, changes_made FROM "
+                                            "ducklake_snapshot_changes WHERE snapshot_id >= ? "
+                                            "ORDER BY snapshot_id",
+                                            *snapshot_));
+    const std::string token_end = fmt::format(":{},", table.id);
+    const auto names_table = [&](const SqlRow& row) {
+      return (row[1].text() + ",").contains(token_end);
+    };
+    // A gap is a snapshot that has expired, and may have done anything.
+    if (!since.empty() && since.back()[0].integer() == *snapshot_ + std::ssize(since) - 1 &&
+        std::none_of(since.begin() + 1, since.end(), names_table)) {
+      return Listing{since.back()[0].integer()};
+    }
+  }
+  ARROW_ASSIGN_OR_RAISE(
+      const SqlValue last,
+      transaction.Value("SELECT max(snapshot_id) FROM ducklake_snapshot_changes"));
+  listing.snapshot = last.integer();
+  ARROW_ASSIGN_OR_RAISE(listing.live, ListLiveRows(transaction, table));
+  return listing;
+}
+
+arrow::Status TableIndex::CatchUp(Listing listing) {
+  if (listing.live) {
+    LiveRows& live = *listing.live;
+    std::map<int64_t, DataFile> unknown;
+    for (DataFile& file : live.files) unknown[file.id] = std::move(file);
+    Drop([&](const Segment& segment) {
+      if (segment.inlined) {
+        return std::erase_if(live.inlined, [&](const InlinedRows& rows) {
+                 return AreSame(rows, *segment.inlined);
+               }) == 0;
+      }
+      const auto now = unknown.find(segment.file.id);
+      return now == unknown.end() || now->second.path != segment.file.path;
+    });
+    for (Segment& segment : segments_) {
+      if (segment.inlined) continue;
+      DataFile now = std::move(unknown.extract(segment.file.id).mapped());
+      if (now.delete_file == segment.file.delete_file &&
+          now.inlined_deletions == segment.file.inlined_deletions) {
+        continue;
+      }
+      ++version_;
+      keys_.NoteDeath();
+      ARROW_ASSIGN_OR_RAISE(Deletions deletions, ReadDeletions(storage_, now));
+      ARROW_RETURN_NOT_OK(SetDeletions(segment, std::move(deletions)));
+      segment.file = std::move(now);
+    }
+    for (auto& [id, file] : unknown) ARROW_RETURN_NOT_OK(Load(std::move(file), std::nullopt));
+    for (InlinedRows& inlined : live.inlined) {
+      const int64_t rows = std::ssize(inlined.rows);
+      ARROW_RETURN_NOT_OK(Load({.rows = rows}, std::move(inlined)));
+    }
+    for (auto next = duplicates_.begin(); next != duplicates_.end();) {
+      std::erase_if(next->second, [&](RowNumber row) { return !IsLive(row); });
+      next = next->second.empty() ? duplicates_.erase(next) : std::next(next);
+    }
+  }
+  snapshot_ = listing.snapshot;
+  return arrow::Status::OK();
+}
+
+void TableIndex::Drop(const std::function<bool(const Segment&)>& is_gone) {
+  if (std::erase_if(segments_, is_gone) == 0) return;
+  ++version_;
+  keys_.NoteDeath();
+  starts_.clear();
+  for (const Segment& segment : segments_) starts_.push_back(segment.first);
+}
+
+arrow::Status TableIndex::SetDeletions(Segment& segment, Deletions deletions) {
+  if (!deletions.empty() && deletions.back().position >= segment.file.rows) {
+    return arrow::Status::Invalid("the catalog deletes a row that \"", Printable(segment.file.path),
+                                  "\" does not have");
+  }
+  segment.is_deleted.assign(segment.file.rows, false);
+  for (const Deletion& deletion : deletions) segment.is_deleted[deletion.position] = true;
+  segment.deletions = std::move(deletions);
+  return arrow::Status::OK();
+}
+
+Segment& TableIndex::AddFile(DataFile file) {
+  const RowNumber first = std::exchange(next_row_, next_row_ + file.rows);
+  starts_.push_back(first);
+  ++version_;
+  Segment& segment = segments_.emplace_back(first, std::move(file));
+  segment.is_deleted.resize(segment.file.rows);
+  return segment;
+}
+
+arrow::Status TableIndex::Load(DataFile file, std::optional<InlinedRows> inlined) {
+  ARROW_RETURN_NOT_OK(Deletion::Make(file.rows, 0));
+  Segment& segment = AddFile(std::move(file));
+  segment.inlined = std::move(inlined);
+  const arrow::Status status = LoadKeys(segment);
+  if (!status.ok()) {
+    Drop([first = segment.first](const Segment& one) { return one.first == first; });
+  }
+  return status;
+}
+
+arrow::Status TableIndex::LoadKeys(Segment& segment) {
+  ARROW_ASSIGN_OR_RAISE(Deletions deletions, ReadDeletions(storage_, segment.file));
+  ARROW_RETURN_NOT_OK(SetDeletions(segment, std::move(deletions)));
+  Columns columns = layout_.key;
+  if (layout_.order_by) columns.push_back(*layout_.order_by);
+  const auto miscounted = [&] {
+    return arrow::Status::Invalid("\"", Printable(segment.file.path), "\" does not have the ",
+                                  segment.file.rows, " rows that the catalog says");
+  };
+  int64_t position = 0;
+  const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {
+    const int64_t rows = batch->num_rows();
+    if (position + rows > segment.file.rows) return miscounted();
+    arrow::ArrayVector key = batch->columns();
+    if (layout_.order_by) segment.ranks.Append(*key.back());
+    key.resize(layout_.key.size());
+    ARROW_ASSIGN_OR_RAISE(const EncodedKeys keys, EncodedKeys::Encode(key, rows));
+    for (int64_t row = 0; row < rows; ++row, ++position) {
+      if (row + kPrefetchRows < rows) keys_.Prefetch(keys.hash(row + kPrefetchRows));
+      if (segment.is_deleted[position]) continue;
+      const RowNumber old = keys_.Set(keys[row], keys.hash(row), segment.first + position);
+      if (old != kNoRow && IsLive(old)) duplicates_[std::string(keys[row])].push_back(old);
+    }
+    return true;
+  };
+  ARROW_RETURN_NOT_OK(ReadWhole(segment, std::move(columns), add));
+  return position == segment.file.rows ? arrow::Status::OK() : miscounted();
+}
+
+arrow::Status TableIndex::ReadWhole(const Segment& segment, Columns columns,
+                                    const RowReader::Visitor& visit) const {
+  RowReader reader(storage_, std::move(columns));
+  return segment.inlined ? reader.Read(*segment.inlined, visit)
+                         : reader.Read(segment.file, {}, visit);
+}
+
+void TableIndex::AddDuplicates(std::string_view key, std::vector<RowNumber>& rows) const {
+  const auto found = duplicates_.find(key);
+  if (found == duplicates_.end()) return;
+  std::ranges::copy_if(found->second, std::back_inserter(rows),
+                       [&](RowNumber row) { return IsLive(row); });
+}
+
+arrow::Status TableIndex::Read(std::span<const RowNumber> rows, const Columns& columns,
+                               const RowReader::Visitor& visit) const {
+  RowReader reader(storage_, columns);
+  for (auto next = rows.begin(); next != rows.end();) {
+    const Segment& segment = SegmentOf(*next);
+    std::vector<uint32_t> positions;
+    for (; next != rows.end() && *next < segment.first + segment.file.rows; ++next) {
+      positions.push_back(static_cast<uint32_t>(*next - segment.first));
+    }
+    if (!segment.inlined) {
+      ARROW_RETURN_NOT_OK(reader.ReadAt(segment.file, positions, visit));
+      continue;
+    }
+    InlinedRows some{segment.inlined->table, segment.inlined->columns};
+    for (const uint32_t position : positions) some.rows.push_back(segment.inlined->rows[position]);
+    ARROW_RETURN_NOT_OK(reader.Read(some, visit));
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Result<std::vector<RowNumber>> TableIndex::RowsUpTo(const Column* column,
+                                                           int64_t limit) const {
+  std::vector<RowNumber> rows;
+  for (const Segment& segment : segments_) {
+    int64_t position = 0;
+    const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {
+      const auto* values =
+          column ? static_cast<const arrow::Int64Array*>(batch->column(0).get()) : nullptr;
+      for (int64_t row = 0; row < batch->num_rows(); ++row, ++position) {
+        if (!segment.is_deleted[position] && (!values || (*values)[row] <= limit)) {
+          rows.push_back(segment.first + position);
+        }
+      }
+      return true;
+    };
+    ARROW_RETURN_NOT_OK(ReadWhole(segment, column ? Columns{*column} : Columns(), add));
+  }
+  return rows;
+}
+
+void TableIndex::Delete(RowNumber first, DataFile file, std::optional<Deletions> deletions) {
+  if (!deletions) return Drop([&](const Segment& segment) { return segment.first == first; });
+  Segment& segment = segments_[PlaceOf(first)];
+  segment.file = std::move(file);
+  for (const Deletion& deletion : *deletions) segment.is_deleted[deletion.position] = true;
+  segment.deletions = *std::move(deletions);
+}
+
+void TableIndex::Committed(int64_t snapshot, bool keys_have_died) {
+  if (keys_have_died) keys_.NoteDeath();
+  snapshot_ = snapshot;
+  ++version_;
+}
+
+int64_t TableIndex::live_rows() const {
+  int64_t rows = 0;
+  for (const Segment& segment : segments_) {
+    rows += segment.file.rows - std::ssize(segment.deletions);
+  }
+  return rows;
+}
+
+int64_t TableIndex::memory_bytes() const {
+  int64_t bytes = keys_.memory_bytes();
+  for (const Segment& segment : segments_) {
+    bytes += static_cast<int64_t>(sizeof(Segment) + segment.is_deleted.capacity() / 8 +
+                                  segment.deletions.capacity() * sizeof(Deletion)) +
+             segment.ranks.memory_bytes();
+  }
+  return bytes;
+}
+
+}  // namespace tailrace::lake

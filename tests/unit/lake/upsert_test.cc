@@ -1,0 +1,189 @@
+#include <random>
+
+#include "lake/key_index.h"
+#include "lake_fixture.h"
+#include "record/keys.h"
+#include "topology/memory_table.h"
+
+namespace tailrace::lake_test {
+namespace {
+
+using lake::KeyIndex;
+using lake::kNoRow;
+using lake::RowNumber;
+
+/// With the slack that an encoded key has.
+std::string_view Padded(std::string& key) {
+  key.reserve(key.size() + 16);
+  return key;
+}
+
+TEST(KeyIndex, KeysWithOneHashKeepTheirOwnRows) {
+  constexpr uint64_t kHash = 0x1234'5678'ffff'ffff;
+  KeyIndex long_keys([](RowNumber) { return true; });
+  for (const bool first_time : {true, false}) {
+    for (RowNumber row = 1; row <= 500; ++row) {
+      std::string key = fmt::format("a long key {}", row);
+      EXPECT_EQ(long_keys.Set(Padded(key), kHash, row), first_time ? kNoRow : row);
+    }
+  }
+  KeyIndex short_keys([](RowNumber) { return true; });
+  std::string keys[] = {"12345678a", "12345678b", "12345678", std::string("12345678\0", 9)};
+  for (RowNumber row = 1; row <= 3; ++row) short_keys.Set(Padded(keys[row - 1]), kHash, row);
+  for (RowNumber row = 1; row <= 4; ++row) {
+    EXPECT_EQ(short_keys.Find(Padded(keys[row - 1]), kHash), row % 4);
+  }
+}
+
+TEST(KeyIndex, DropsDeadEntriesInsteadOfGrowing) {
+  constexpr RowNumber kLive = 20'000;
+  RowNumber last = 0;
+  KeyIndex index([&](RowNumber row) { return row + kLive > last; });
+  const auto key_of = [](RowNumber row) {
+    return fmt::format(row % 2 ? "{}" : "long key {:9}", row);
+  };
+  while (++last < 20 * kLive) {
+    std::string key = key_of(last);
+    index.Set(Padded(key), HashKey(key), last);
+    index.NoteDeath();
+  }
+  for (RowNumber row = last - kLive + 1; row < last; ++row) {
+    std::string key = key_of(row);
+    ASSERT_EQ(index.Find(Padded(key), HashKey(key)), row);
+  }
+  EXPECT_LT(index.memory_bytes(), 64 * kLive);
+}
+
+class Upserts : public LakeFixture {
+ protected:
+  /// Each row as JSON, sorted.
+  static std::vector<std::string> Sorted(const arrow::Table& table) {
+    std::vector<std::string> rows(table.num_rows());
+    const Batch batch = Must(table.CombineChunksToBatch());
+    std::vector<std::string> names = batch->schema()->field_names();
+    std::ranges::sort(names);
+    for (const std::string& name : names) {
+      const arrow::StringArray text(
+          Must(Must(ToJsonText(*batch->GetColumnByName(name)))->View(arrow::utf8()))->data());
+      for (int64_t row = 0; row < text.length(); ++row) {
+        if (text.IsValid(row)) rows[row] += fmt::format("{}={} ", name, text.GetView(row));
+      }
+    }
+    std::ranges::sort(rows);
+    return rows;
+  }
+};
+
+TEST_F(Upserts, AGroupMayBeNullNestedOrOfNoColumns) {
+  const std::vector<std::string> columns = {"a int[]", "b blob", "n int", "__delete boolean"};
+  const Keying group{.columns = {"a", "b"}, .null_is_key = true};
+  Must(Table().Upsert(Rows(columns, R"([[null,null,1,null], [[],"",2,null], [[null],"",3,null]])"),
+                      group));
+  Must(Table("one").Upsert(Rows({"n int"}, "[[1], [2]]"), {}));
+  Must(Publish(*committer_, 1));
+  committer_ = NewCommitter();
+  Must(Table().Upsert(Rows(columns, R"([[null,null,4,false], [[],"",null,true]])"), group));
+  Must(Table("one").Upsert(Rows({"n int"}, "[[3]]"), {}));
+  Must(Publish(*committer_, 2));
+  EXPECT_EQ(Show(), R"(a=[null],null b="",null n=3,4)");
+  EXPECT_EQ(Show("one"), "n=3");
+}
+
+TEST_F(Upserts, TwoUsesOfOneTableAreRefused) {
+  const Batch rows = Rows({"a int", "b int"}, "[[1,2]]");
+  Must(Table().Upsert(rows, {{"a"}}));
+  EXPECT_EQ(FailureOf(Table().Upsert(rows, {{"b"}}).status()), Failure::kConfig);
+  EXPECT_EQ(FailureOf(Table().Write(rows).status()), Failure::kConfig);
+}
+
+TEST_F(Upserts, ACommitReadsNoFileThatItHasSeen) {
+  const std::vector<std::string> columns = {"id int", "v int"};
+  Must(Table().Upsert(Rows(columns, "[[1,1], [2,1], [3,1]]"), {{"id"}}));
+  Must(Publish(*committer_, 1));
+  const auto first = Files().at(0);
+  std::filesystem::rename(first, folder_ + "/hidden");
+  for (int64_t offset = 2; offset <= 3; ++offset) {
+    Must(Table().Upsert(Rows(columns, fmt::format("[[{},2]]", offset)), {{"id"}}));
+    Must(Publish(*committer_, offset));
+    Must(committer_->Rewind());
+  }
+  std::filesystem::rename(folder_ + "/hidden", first);
+  EXPECT_EQ(Show(), "id=1,2,3 v=1,2,2");
+}
+
+/// Runs `interruption` once a commit has listed the files of its table, and before it claims a
+/// snapshot.
+class InterruptingClock : public MovableClock {
+ public:
+  int64_t SteadyMs() override {
+    if (interruption) std::exchange(interruption, nullptr)();
+    return MovableClock::SteadyMs();
+  }
+
+  std::function<void()> interruption;
+};
+
+// Two pipelines share a table, and one may commit after the other has listed its files.
+TEST_F(Upserts, RandomChangesOfTwoWritersMatchAModel) {
+  for (int seed = 1; seed <= 8; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    std::mt19937 random(seed);
+    const std::string name = fmt::format("t{}", seed);
+    const Keying keying{.columns = {"id", "tag"},
+                        .order_by = seed % 2 ? "rank" : "",
+                        .on_absent = seed & 2 ? OnAbsent::kKeep : OnAbsent::kNull};
+    InterruptingClock clock;
+    const auto connect = [&](const char* pipeline, Clock& its_clock) {
+      return Must(MakeLakeCommitter(Must(Lake::OpenOrCreate(options_, its_clock)),
+                                    {.pipeline = pipeline, .pool = &pool_}));
+    };
+    const auto first = connect("first", clock);
+    const auto second = connect("second", clock_);
+    MemoryTable model;
+    int64_t sequence = 0;
+
+    // Returns what to do to the model when they are committed.
+    const auto write = [&](Committer& writer) {
+      std::vector<std::function<void(Sink&)>> steps;
+      for (int batch = random() % 3; batch >= 0; --batch) {
+        if (seed > 4 && random() % 12 == 0) {
+          steps.emplace_back([at = sequence - 15](Sink& table) { Must(table.Truncate(at)); });
+          continue;
+        }
+        std::vector<std::string> rows;
+        for (int row = random() % 20; row >= 0; --row) {
+          const auto coin = [&](int odds) { return random() % odds == 0; };
+          const int id = random() % 12;
+          const bool absent = coin(3);
+          // What a truncate leaves must not depend on what it removes.
+          const bool plain = seed > 4;
+          sequence += 2;
+          rows.push_back(fmt::format(R"([{},"{}",{},{},{},{},{}])", id, id % 3 ? "" : "a long tag",
+                                     plain ? 0 : random() % 5,
+                                     absent && !plain ? "null" : std::to_string(random() % 100),
+                                     absent && !plain, coin(5), sequence));
+        }
+        const Batch changes = Rows({"id int", "tag varchar", "rank int", "v int",
+                                    "__absent_v boolean", "__delete boolean", "__sequence bigint"},
+                                   fmt::format("[{}]", fmt::join(rows, ",")));
+        steps.emplace_back([&, changes](Sink& table) { Must(table.Upsert(changes, keying)); });
+      }
+      for (const auto& step : steps) step(*Must(writer.Table(name)));
+      return steps;
+    };
+    const auto commit = [&](Committer& writer, const auto& steps) {
+      Must(Must(writer.Seal({}))->Publish());
+      for (const auto& step : steps) step(model);
+    };
+    for (int round = 0; round < 15; ++round) {
+      const auto steps = write(*first);
+      if (round > 0 && random() % 2 == 0)
+        clock.interruption = [&] { commit(*second, write(*second)); };
+      commit(*first, steps);
+      ASSERT_EQ(Sorted(*Read(name)), Sorted(*Must(model.Read()))) << "round " << round;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tailrace::lake_test
