@@ -83,7 +83,7 @@ peer-rust_loop: env
 	  cd bench/peers/rust_loop && cargo build --release --target-dir "$(SHARE)/rust_loop")
 
 bench: build python-packages kafka-jars $(PEERS)
-	cmake --build --preset release --target tailrace_bench_filter tailrace_bench_decode
+	cmake --build --preset release --target tailrace_bench_filter tailrace_bench_decode tailrace_bench_commits
 	python -m bench $(ARGS)
 
 CXX_FILES = $(shell find $(wildcard bench examples include src tests) -name '*.cc' -o -name '*.h')

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.avro import AVRO
+from bench.catalog import catalog_tables
 from bench.codec_jobs import decode_job, encode_job
 from bench.filter_job import filter_job
 from bench.job import Job
@@ -61,7 +62,7 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "latency", "takeover"]
+    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "catalog", "latency", "takeover"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -125,6 +126,10 @@ def main() -> None:
             clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
             with scratch() as directory:
                 print(f"\n{join_memory_table(kafka, clicks, directory)}", flush=True)
+
+        if "catalog" in args.jobs:
+            with scratch() as directory:
+                print(f"\n{catalog_tables(directory)}", flush=True)
 
         if "latency" in args.jobs:
             rounds = []

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <mutex>
 
 #include <arrow/buffer_builder.h>
 #include <arrow/filesystem/azurefs.h>
@@ -13,6 +12,7 @@
 #include <arrow/util/io_util.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "tailrace/base/log.h"
@@ -37,6 +37,20 @@ constexpr int kRetries = 2;
 constexpr int64_t kSmallFileBytes = 4 << 20;
 /// What one file may have on its way to the store.
 constexpr int64_t kMaxUnsentBytes = 32 << 20;
+
+std::atomic<bool> has_used_s3 = false;
+
+/// Arrow's S3 client must be shut down before any of its static objects are destroyed. `atexit` is
+/// too late for those made after it was called; the main thread's own objects go before them all.
+const bool kEndsS3AtExit = [] {
+  struct Ender {
+    ~Ender() {
+      if (has_used_s3 && gettid() == getpid()) std::ignore = arrow::fs::EnsureS3Finalized();
+    }
+  };
+  thread_local const Ender ender;
+  return true;
+}();
 
 std::string Environment(const char* name) {
   const char* value = std::getenv(name);
@@ -72,8 +86,7 @@ arrow::Result<FilesPtr> ConnectS3(const BucketUrl& url, const S3Settings& s3) {
         "the s3 settings access_key_id and secret_access_key go together. Give both");
   }
   ARROW_RETURN_NOT_OK(arrow::fs::EnsureS3Initialized());
-  static std::once_flag once;
-  std::call_once(once, [] { std::atexit([] { std::ignore = arrow::fs::EnsureS3Finalized(); }); });
+  has_used_s3 = true;
 
   auto options = s3.contains("access_key_id")
                      ? arrow::fs::S3Options::FromAccessKey(Setting(s3, "access_key_id"),

@@ -58,6 +58,12 @@ bool IsSecret(const std::string& keyword) {
 std::optional<Keywords> ParseConnection(const std::string& connection) {
   const std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)> options(
       PQconninfoParse(connection.c_str(), nullptr), PQconninfoFree);
+  // As it was typed, a password may be escaped, or be in something that cannot be parsed.
+  const size_t user_end = connection.rfind('@');
+  const size_t colon = connection.find(':', connection.find("://") + 3);
+  if (connection.contains("://") && colon < user_end && user_end != std::string::npos) {
+    RegisterSecret(connection.substr(colon + 1, user_end - colon - 1));
+  }
   if (!options) return std::nullopt;
   Keywords keywords;
   for (const PQconninfoOption* option = options.get(); option->keyword != nullptr; ++option) {

@@ -69,15 +69,15 @@ void Snapshot::Note(std::string_view change, int64_t table_id) {
 }
 
 arrow::Status Snapshot::Finish(Transaction& transaction, const std::string& message) const {
-  transaction.NoteChanged(changed_tables);
   ARROW_RETURN_NOT_OK(
       transaction.Run("UPDATE ducklake_snapshot SET schema_version = ?, next_catalog_id = ?, "
                       "next_file_id = ? WHERE snapshot_id = ?",
                       schema_version, next_catalog_id, next_file_id, id));
   return transaction.Run(
-      "INSERT INTO ducklake_snapshot_changes (snapshot_id, changes_made, author, commit_message) "
-      "VALUES (?, ?, 'tailrace', ?)",
-      id, fmt::format("{}", fmt::join(changes, ",")), message);
+      "INSERT INTO ducklake_snapshot_changes (snapshot_id, changes_made, author, commit_message, "
+      "commit_extra_info) VALUES (?, ?, 'tailrace', ?, ?)",
+      id, fmt::format("{}", fmt::join(changes, ",")), message,
+      transaction.NoteSnapshot(id, changed_tables));
 }
 
 }  // namespace tailrace::lake

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::lake {
@@ -30,8 +32,44 @@ arrow::Status Transaction::Insert(const std::string& into, const SqlRows& rows) 
   return arrow::Status::OK();
 }
 
+const std::string& Transaction::NoteSnapshot(int64_t id, const std::set<int64_t>& changed_tables) {
+  snapshot_id_ = id;
+  changed_ = changed_tables;
+  return token_ = NewUuid();
+}
+
+arrow::Status Transaction::Trace(const arrow::Status& doubt) {
+  constexpr int64_t kPatienceMs = 3000;
+  const auto ask = [&]() -> arrow::Result<SqlRows> {
+    connection_->Rollback();
+    ARROW_RETURN_NOT_OK(connection_->Begin(Access::kRead));
+    return Query(
+        "SELECT (SELECT commit_extra_info FROM ducklake_snapshot_changes WHERE snapshot_id = ?), "
+        "(SELECT max(snapshot_id) FROM ducklake_snapshot), (SELECT 1 FROM ducklake_snapshot WHERE "
+        "snapshot_id = ?)",
+        snapshot_id_, snapshot_id_);
+  };
+  const int64_t deadline_ms = SystemClock().SteadyMs() + kPatienceMs;
+  auto answer = ask();
+  while (FailureOf(answer.status()) == Failure::kRetryable &&
+         SystemClock().SteadyMs() < deadline_ms) {
+    SystemClock().SleepMs(100);
+    answer = ask();
+  }
+  if (!answer.ok()) return doubt;
+  const SqlRow& row = answer->front();
+  if (row[0].text() == token_) return arrow::Status::OK();
+  const bool expired = row[1].integer() > snapshot_id_ && row[2].is_null();
+  return expired ? doubt
+                 : Retryable("the connection to the catalog broke before a commit was made");
+}
+
 arrow::Status Transaction::Commit() {
   arrow::Status status = connection_->Commit();
+  if (FailureOf(status) == Failure::kStale && !token_.empty() &&
+      connection_->dialect() == Dialect::kPostgres) {
+    status = Trace(status);
+  }
   const bool may_be_done = status.ok() || FailureOf(status) == Failure::kStale;
   if (may_be_done && *listener_ && !changed_.empty()) (*listener_)(changed_);
   return status;

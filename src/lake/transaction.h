@@ -52,7 +52,8 @@ class Transaction {
   /// For work that does no harm if it is done twice: in doubt, the failure is retryable.
   arrow::Status CommitRepeatable();
 
-  void NoteChanged(const std::set<int64_t>& table_ids) { changed_.insert_range(table_ids); }
+  /// Returns the token that the snapshot must store, by which a lost commit can be traced.
+  const std::string& NoteSnapshot(int64_t id, const std::set<int64_t>& changed_tables);
 
   SqlConnection& connection() { return *connection_; }
 
@@ -64,9 +65,14 @@ class Transaction {
   Transaction(std::mutex& mutex, SqlConnection& connection, const Listener& listener)
       : lock_(mutex), connection_(&connection), listener_(&listener) {}
 
+  /// Asks again what became of a commit whose reply was lost. Returns `doubt` if it cannot tell.
+  arrow::Status Trace(const arrow::Status& doubt);
+
   std::unique_lock<std::mutex> lock_;
   std::unique_ptr<SqlConnection, RollBack> connection_;
   const Listener* listener_;
+  int64_t snapshot_id_ = 0;
+  std::string token_;
   std::set<int64_t> changed_;
 };
 

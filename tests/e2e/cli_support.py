@@ -14,7 +14,7 @@ class Pipeline:
         self.path = folder / f"{self.name}.toml"
         text = f'name = "{self.name}"\n{top}\n[kafka]\nbrokers = "{brokers}"\n'
         if lake:
-            text += f'[lake]\ncatalog = "{lake.catalog}"\ndata = "{lake.data}"\n'
+            text += lake.toml
         self.path.write_text(text + sections)
 
     def add_client(self, properties) -> None:

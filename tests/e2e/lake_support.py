@@ -1,11 +1,15 @@
 """What the tests of the lake share: a way to write to a table, and DuckDB as its judge."""
 
+import contextlib
 import json
+import sqlite3
 
+import pyarrow as pa
 import pytest
 
 from testbed.kafka import unique_name
 from testbed.lake import quote
+from testbed.waiting import wait_until
 
 
 def on(*kinds):
@@ -16,6 +20,37 @@ def on(*kinds):
 on_both = on("sqlite", "postgres+s3")
 
 NESTED = {"list", "map", "struct"}
+
+# SQL for a value of each type from a 64-bit number `n`.
+LEAVES = {
+    "BOOLEAN": "n % 2 = 0",
+    "TINYINT": "n % 128",
+    "SMALLINT": "n % 32768",
+    "INTEGER": "n % 2147483648",
+    "BIGINT": "n",
+    "UTINYINT": "n & 255",
+    "USMALLINT": "n & 65535",
+    "UINTEGER": "n & 4294967295",
+    "UBIGINT": "n::HUGEINT + 9223372036854775808",
+    # DuckDB misses a float that prints with an exponent when it prunes files, its own included.
+    "FLOAT": "n % 1000000000 / 7",
+    "DOUBLE": "CASE n % 997 WHEN 1 THEN 'nan'::DOUBLE WHEN 2 THEN '-inf'::DOUBLE ELSE n / 3 END",
+    "DECIMAL(9,2)": "n % 1000000000 * 0.01",
+    "DECIMAL(18,0)": "n % 1000000000000000000",
+    "DECIMAL(38,10)": "n::DECIMAL(38,10) + 0.0000000001",
+    # DuckDB's own inserts spoil a table's bounds if it has to cut text within a character.
+    "VARCHAR": "repeat('é', n % 9) || n || repeat('x', n % 400)",
+    "BLOB": "unhex(hex(n))",
+    "JSON": "to_json({k: n})",
+    "UUID": "md5(n::VARCHAR)",
+    "DATE": "DATE '1970-01-01' + (n % 700000)::INT",
+    "TIME": "TIME '00:00' + to_microseconds(n % 86400000000)",
+    "TIMESTAMP": "make_timestamp(n // 2)",
+    "TIMESTAMPTZ": "make_timestamptz(n // 200)",
+    "TIMESTAMP_S": "make_timestamp(n // 200)",
+    "TIMESTAMP_MS": "make_timestamp(n // 200)",
+    "TIMESTAMP_NS": "make_timestamp_ns(n // 2)",
+}
 
 
 def name(text):
@@ -58,6 +93,35 @@ def catalog(lake, sql):
 
 def snapshot(lake):
     return catalog(lake, "SELECT max(snapshot_id) FROM ducklake_snapshot")[0][0]
+
+
+def wait_for_rows(lake, count):
+    """Waits until this many rows have been inserted into the lake's tables, without DuckDB."""
+    total = "SELECT sum(record_count) FROM ducklake_table_stats"
+
+    def reached():
+        with contextlib.suppress(RuntimeError, sqlite3.OperationalError):  # No lake yet.
+            return lake.sql(total) == [(count,)]
+
+    wait_until(reached, f"{count} rows")
+
+
+def plain(kind):
+    """DuckDB exports booleans as bytes when it is asked to keep JSON and UUIDs."""
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, plain(kind.item_type))
+    if pa.types.is_list(kind):
+        return pa.list_(plain(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct({field.name: plain(field.type) for field in kind})
+    return pa.bool_() if kind == pa.bool8() else kind
+
+
+def arrow_stream(table):
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
 
 
 def leaves(path, kind):

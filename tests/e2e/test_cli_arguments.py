@@ -7,7 +7,7 @@ import socket
 import pytest
 from cli_support import Pipeline
 
-VERBS = ["demo", "ingest", "run", "check", "preview", "offsets", "tail", "produce"]
+VERBS = ["demo", "ingest", "run", "check", "preview", "offsets", "tail", "produce", "lake"]
 SECRET = "hunter2-very-secret"
 
 

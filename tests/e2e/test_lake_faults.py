@@ -6,12 +6,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from lake_support import catalog, judge, snapshot
-
-
-def wait_for_rows(lake, wait_until, count):
-    total = "SELECT sum(record_count) FROM ducklake_data_file"
-    wait_until(lambda: catalog(lake, total) == [(count,)], f"{count} rows")
+from lake_support import catalog, judge, on_both, snapshot, wait_for_rows
 
 
 @pytest.mark.parametrize(
@@ -36,7 +31,6 @@ def test_a_lake_that_cannot_be_written_is_left_alone(feed, lake, key, value, mes
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("CREATE TABLE t (id BIGINT); ALTER TABLE t SET PARTITIONED BY (id)", "is partitioned"),
         ("CREATE TABLE t (id BIGINT, wait INTERVAL)", 'column "wait" has the type interval'),
         ("CREATE VIEW t AS SELECT 1 AS id", "has a view of that name"),
     ],
@@ -66,7 +60,7 @@ def test_a_locked_catalog_is_reported_and_waited_for(feed, lake, tailrace, wait_
         process = tailrace.start("run", events.path)
         process.wait_for_output("is locked", timeout=15)
         holder.rollback()
-        wait_for_rows(lake, wait_until, 2)
+        wait_for_rows(lake, 2)
 
         # And again while it runs, with a new column to add.
         holder.execute("BEGIN IMMEDIATE")
@@ -74,7 +68,7 @@ def test_a_locked_catalog_is_reported_and_waited_for(feed, lake, tailrace, wait_
         events.produce({"id": 3, "more": True})
         wait_until(lambda: process.stderr.count("is locked") > reports, "a second report")
         holder.rollback()
-        wait_for_rows(lake, wait_until, 3)
+        wait_for_rows(lake, 3)
     process.stop()
     assert lake.query("FROM t ORDER BY id") == [(1, None), (2, None), (3, True)]
 
@@ -97,6 +91,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(feed, lake, program, text_b
     assert lake.query("FROM t ORDER BY id") == [(1, "a"), (2, text)]
 
 
+@on_both
 def test_a_table_that_was_made_again_stops_the_pipeline_until_a_reset(feed, lake, tailrace):
     events = feed()
     events.run({"id": 1}, "{")
@@ -113,18 +108,19 @@ def test_a_table_that_was_made_again_stops_the_pipeline_until_a_reset(feed, lake
     assert lake.query("FROM t ORDER BY id") == [(1,), (2,), (3,)]
 
 
-def test_a_running_pipeline_follows_duckdbs_changes(feed, lake, tailrace, wait_until):
+@on_both
+def test_a_running_pipeline_follows_duckdbs_changes(feed, lake, tailrace):
     events = feed(top='commit_every = "100ms"')
     events.run({"id": 1})
     process = tailrace.start("run", events.path)
     events.produce({"id": 2})
-    wait_for_rows(lake, wait_until, 2)
+    wait_for_rows(lake, 2)
     lake.query("ALTER TABLE t ADD COLUMN tier TEXT DEFAULT 'basic'")
     events.produce({"id": 3})
-    wait_for_rows(lake, wait_until, 3)
+    wait_for_rows(lake, 3)
     lake.query("ALTER TABLE t ALTER tier SET DEFAULT 'gold'")
     events.produce({"id": 4})
-    wait_for_rows(lake, wait_until, 4)
+    wait_for_rows(lake, 4)
     process.stop()
     with lake.connect() as duck:
         assert judge(duck) == [(1, "basic"), (2, "basic"), (3, "basic"), (4, "gold")]

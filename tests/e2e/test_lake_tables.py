@@ -1,11 +1,14 @@
 """Tables that Tailrace makes and changes, as DuckDB's extension reads them."""
 
 import json
+from pathlib import Path
 
 import pytest
-from lake_support import catalog, judge, name, snapshot
+from lake_support import LEAVES, catalog, judge, name, on_both, snapshot
 
 from testbed.kafka import Record
+
+pytestmark = on_both
 
 
 def types(duck, table="t"):
@@ -209,7 +212,8 @@ def test_names_stay_text(feed, lake):
         judge(duck, tables[1])
         changes = duck.execute("SELECT changes['tables_created'] FROM lake.snapshots()").fetchall()
         assert sum(created is not None for (created,) in changes) == len(tables)
-    assert {file.parent.parent for file in lake.files()} == {lake.data_path / "main"}
+    main = Path(lake.data.removeprefix("s3://")) / "main"
+    assert {file.parent.parent for file in lake.files()} == {main}
 
 
 def test_columns_may_be_named_like_duckdbs_own(feed, lake):
@@ -228,10 +232,15 @@ def test_columns_may_be_named_like_duckdbs_own(feed, lake):
 
 
 def test_the_catalog_has_duckdbs_own_layout(feed, lake, tmp_path):
-    feed().run({"id": 1})
-    theirs = type(lake)(tmp_path / "theirs")
-    theirs.query("CREATE TABLE t (id BIGINT)")
+    columns = [f"c{n} {kind}" for n, kind in enumerate([*LEAVES, "INT[]", "STRUCT(a INT)"])]
+    feed(columns=columns).run({"c1": 1})
+    theirs = type(lake)(tmp_path / "theirs", lake.postgres)
+    theirs.query(f"CREATE TABLE t ({', '.join(columns)})")
     layout = """SELECT t.name, c.name, c.type, c.pk
         FROM sqlite_master t, pragma_table_info(t.name) c
         WHERE t.name LIKE 'ducklake%' ORDER BY t.name, c.cid"""
+    if lake.postgres:
+        layout = """SELECT table_name, column_name, data_type, numeric_precision
+            FROM information_schema.columns
+            WHERE table_name LIKE 'ducklake%' ORDER BY table_name, ordinal_position"""
     assert catalog(lake, layout) == catalog(theirs, layout)

@@ -4,38 +4,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from lake_support import judge
-
-# SQL for a value of each type from a 64-bit number `n`.
-LEAVES = {
-    "BOOLEAN": "n % 2 = 0",
-    "TINYINT": "n % 128",
-    "SMALLINT": "n % 32768",
-    "INTEGER": "n % 2147483648",
-    "BIGINT": "n",
-    "UTINYINT": "n & 255",
-    "USMALLINT": "n & 65535",
-    "UINTEGER": "n & 4294967295",
-    "UBIGINT": "n::HUGEINT + 9223372036854775808",
-    # DuckDB misses a float that prints with an exponent when it prunes files, its own included.
-    "FLOAT": "n % 1000000000 / 7",
-    "DOUBLE": "CASE n % 997 WHEN 1 THEN 'nan'::DOUBLE WHEN 2 THEN '-inf'::DOUBLE ELSE n / 3 END",
-    "DECIMAL(9,2)": "n % 1000000000 * 0.01",
-    "DECIMAL(18,0)": "n % 1000000000000000000",
-    "DECIMAL(38,10)": "n::DECIMAL(38,10) + 0.0000000001",
-    # DuckDB's own inserts spoil a table's bounds if it has to cut text within a character.
-    "VARCHAR": "repeat('é', n % 9) || n || repeat('x', n % 400)",
-    "BLOB": "unhex(hex(n))",
-    "JSON": "to_json({k: n})",
-    "UUID": "md5(n::VARCHAR)",
-    "DATE": "DATE '1970-01-01' + (n % 700000)::INT",
-    "TIME": "TIME '00:00' + to_microseconds(n % 86400000000)",
-    "TIMESTAMP": "make_timestamp(n // 2)",
-    "TIMESTAMPTZ": "make_timestamptz(n // 200)",
-    "TIMESTAMP_S": "make_timestamp(n // 200)",
-    "TIMESTAMP_MS": "make_timestamp(n // 200)",
-    "TIMESTAMP_NS": "make_timestamp_ns(n // 2)",
-}
+from lake_support import LEAVES, arrow_stream, judge, on_both, plain
 
 
 def value(draw, kind, nullable=True):
@@ -60,25 +29,9 @@ def value(draw, kind, nullable=True):
     return f"CASE WHEN hash(i // {run}, {salt}, 1) % 100 >= {percent_null} THEN {sql} END"
 
 
-def plain(kind):
-    """DuckDB exports booleans as bytes when it is asked to keep JSON and UUIDs."""
-    if pa.types.is_map(kind):
-        return pa.map_(kind.key_type, plain(kind.item_type))
-    if pa.types.is_list(kind):
-        return pa.list_(plain(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct({field.name: plain(field.type) for field in kind})
-    return pa.bool_() if kind == pa.bool8() else kind
-
-
-def stream(table):
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
-
-
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(
+    ("lake", "seed"), [("sqlite", 1), ("sqlite", 2), ("postgres+s3", 3)], indirect=["lake"]
+)
 def test_every_type_and_nesting_reads_back(feed, lake, seed):
     draw = random.Random(seed)
     kinds = [*LEAVES, *["list", "struct", "map"] * 2]
@@ -94,7 +47,9 @@ def test_every_type_and_nesting_reads_back(feed, lake, seed):
         def send(first, end):
             rows = duck.execute(f"FROM truth WHERE i >= {first} AND i < {end}").to_arrow_table()
             rows = rows.cast(pa.schema({field.name: plain(field.type) for field in rows.schema}))
-            events.run(*(stream(rows.slice(start, 200)) for start in range(0, len(rows), 200)))
+            events.run(
+                *(arrow_stream(rows.slice(start, 200)) for start in range(0, len(rows), 200))
+            )
 
         def differences():
             ours = "FROM t WHERE i >= 0"
@@ -119,10 +74,11 @@ def test_every_type_and_nesting_reads_back(feed, lake, seed):
 
 def test_a_map_with_a_repeated_key_does_not_spoil_its_table(feed, lake):
     maps = pa.array([[("a", 1), ("a", 2)], [("b", 3)]], pa.map_(pa.string(), pa.int64()))
-    feed(format="arrow").run(stream(pa.table({"m": maps})))
+    feed(format="arrow").run(arrow_stream(pa.table({"m": maps})))
     assert lake.query("SELECT m::VARCHAR FROM t") == [("{a=1, a=2}",), ("{b=3}",)]
 
 
+@on_both
 def test_nan_infinities_and_odd_text_hide_no_rows(feed, lake):
     nan, inf = float("nan"), float("inf")
     events = feed(format="arrow")
@@ -134,7 +90,7 @@ def test_nan_infinities_and_odd_text_hide_no_rows(feed, lake):
     schema = pa.schema({"v": pa.float64(), "s": pa.string(), "far": pa.timestamp("us")})
     with lake.connect() as duck:
         for part in parts:
-            events.run(stream(pa.table(part, schema)))
+            events.run(arrow_stream(pa.table(part, schema)))
             judge(duck, order=None)
         for where, count in [
             ("v = 'nan'", 1),
