@@ -130,8 +130,8 @@ arrow::Result<RowFitter*> TableWriter::FitterFor(const std::shared_ptr<arrow::Sc
 }
 
 arrow::Result<Faults> TableWriter::Append(const arrow::RecordBatch& rows) {
-  if (keying_) return MixedUse();
   appends_ |= rows.num_rows() > 0;
+  if (appends_ && keying_) return MixedUse();
   ARROW_ASSIGN_OR_RAISE(RowFitter * fitter, FitterFor(rows.schema()));
   Faults faults;
   if (fitter == nullptr) {

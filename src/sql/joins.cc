@@ -16,6 +16,7 @@
 #include "sql/timing.h"
 #include "tailrace/ops/columns.h"
 #include "tailrace/ops/filter.h"
+#include "topology/table_feed.h"
 
 namespace tailrace::sql {
 namespace {
@@ -144,9 +145,9 @@ class JoinLowering {
     for (const std::string& name : match == "NATURAL"
                                        ? names_.Shared(left, right)
                                        : item["using_columns"].get<std::vector<std::string>>()) {
-      ARROW_ASSIGN_OR_RAISE(part.on.emplace_back(), kind == "RIGHT"
-                                                        ? names_.Merge(name, right, left, part.item)
-                                                        : names_.Merge(name, left, right, part.item));
+      ARROW_ASSIGN_OR_RAISE(part.on.emplace_back(),
+                            kind == "RIGHT" ? names_.Merge(name, right, left, part.item)
+                                            : names_.Merge(name, left, right, part.item));
     }
     if (kind == "RIGHT" || (kind == "INNER" && part.sides[0].lookup)) {
       std::swap(part.sides[0], part.sides[1]);
@@ -215,12 +216,13 @@ class JoinLowering {
 
   arrow::Result<Stream> Build(const Part& part) {
     if (part.sides.empty()) return BuildTable(part);
-    if (std::ranges::none_of(part.on, [&](const Tree& each) { return KeyOf(each, part).has_value(); })) {
+    if (std::ranges::none_of(part.on,
+                             [&](const Tree& each) { return KeyOf(each, part).has_value(); })) {
       return NoKeys(part);
     }
     ARROW_ASSIGN_OR_RAISE(const Stream left, Build(part.sides[0]));
-    ARROW_ASSIGN_OR_RAISE(const Stream joined, part.sides[1].lookup ? JoinLookup(part, left)
-                                                                    : JoinStreams(part, left));
+    ARROW_ASSIGN_OR_RAISE(const Stream joined,
+                          part.sides[1].lookup ? JoinLookup(part, left) : JoinStreams(part, left));
     if (part.filters.empty()) return joined;
     ARROW_ASSIGN_OR_RAISE(const std::string sql, duck::RenderExpression(AllOf(part.filters)));
     return planner_.AddOperator("filter", Filter(sql), joined);
@@ -275,6 +277,9 @@ class JoinLowering {
   }
 
   arrow::Result<Stream> JoinLookup(const Part& part, const Stream& left) {
+    if (auto refused = RefuseChangeStreams(planner_.topology(), left.node.index); !refused.ok()) {
+      return Placed(part, refused);
+    }
     ARROW_ASSIGN_OR_RAISE(JoinOptions options, OptionsOf(part, part.on));
     for (const auto& column : names_.Needed(part.sides[1].tables)) {
       options.right_names[column.name] = column.flat;
@@ -323,8 +328,9 @@ class JoinLowering {
                     "their window_start equal",
                     limits.least_us || limits.most_us ? "a time bound in one direction only"
                                                       : "no time bound",
-                    timed ? "Bound the sides' event times, as in"
-                          : "Set `time` and `max_delay` on each source, and bound those times, as in",
+                    timed
+                        ? "Bound the sides' event times, as in"
+                        : "Set `time` and `max_delay` on each source, and bound those times, as in",
                     times[1], times[0], times[0], numeric ? "60000" : "INTERVAL 1 MINUTE"));
   }
 
@@ -343,7 +349,8 @@ class JoinLowering {
                                        time->exact && lag_us == 0};
         }
         const auto bound = planner_.BoundOf(sides[side], column.flat);
-        if (bound && bound->window == options.window && !padded) timing.bounds[column.flat] = *bound;
+        if (bound && bound->window == options.window && !padded)
+          timing.bounds[column.flat] = *bound;
       }
       timing.closed &= IsClosed(planner_, sides[side], options.window_columns[side].name);
     }
@@ -407,8 +414,8 @@ arrow::Status CheckLookups(const Tree& query, const Lookups& lookups, duck::User
     return true;
   });
   for (const Tree* table : RelationsIn(query)) {
-    const bool plain = !Has(*table, "column_name_alias") && !Has(*table, "sample") &&
-                       !Has(*table, "at_clause");
+    const bool plain =
+        !Has(*table, "column_name_alias") && !Has(*table, "sample") && !Has(*table, "at_clause");
     if (!LookupAt(*table, lookups) || (plain && joined.contains(table))) continue;
     return duck::FaultIn(
         *table,

@@ -77,19 +77,6 @@ arrow::Status CheckTimed(const Topology& topology, int parent) {
                                  Describe(topology.entries()[parent])));
 }
 
-arrow::Status RefuseChangeStreams(const Topology& topology, int parent) {
-  const std::vector<bool> feeds = AncestorsOf(topology, parent);
-  for (int node = 0; node <= parent; ++node) {
-    const auto* source = RoleOf<Source>(topology.entries()[node]);
-    if (!feeds[node] || !source || !source->decoder || !source->decoder->reads_changes()) continue;
-    return ConfigFault(fmt::format(
-        "{} is a change stream, whose updates and deletes it could not take back. Write that to a "
-        "table, and query the table",
-        Describe(topology.entries()[node])));
-  }
-  return arrow::Status::OK();
-}
-
 arrow::Status CompleteInput(StatefulPlan::Input& input, const arrow::Schema& schema) {
   if (!input.columns) {
     input.columns = schema.field_names();

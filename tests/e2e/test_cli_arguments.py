@@ -34,7 +34,6 @@ def test_version_and_help(tailrace):
     "words",
     [
         *["rejects", "cut", "connect"],
-        *[f"ingest {flag}" for flag in ["--key"]],
         *[f"{v} {flag}" for v in ["ingest", "run"] for flag in ["--drain", "--http"]],
         *[f"{verb} --memory-limit" for verb in ["ingest", "run"]],
         *["run --brokers", "run --worker", "offsets --drop-state"],

@@ -119,8 +119,7 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
     std::vector<std::string> keys;
   } cases[] = {
       {&File::top, {"state"}},
-      {&File::source, {"time", "max_delay", "key_format", "partitioned_by", "idle_after"}},
-      {&File::rest, {"key", "order_by", "on_absent"}},
+      {&File::source, {"time", "max_delay", "partitioned_by", "idle_after"}},
   };
   const auto expect_refused = [](const std::string& text, const std::string& name) {
     const Problems problems = Planned(text).problems;
@@ -134,7 +133,6 @@ TEST(PipelineFile, RefusesLaterFeaturesByName) {
       expect_refused(file.Text(), key);
     }
   }
-  expect_refused(File{.source = "envelope = 'Debezium'"}.Text(), "debezium");
 }
 
 TEST(PipelineFile, ListsEveryFaultInOrder) {
