@@ -8,6 +8,7 @@
 #include "cli/display.h"
 #include "cli/json.h"
 #include "cli/verbs.h"
+#include "pipeline/state_setup.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/pipeline/inspect.h"
@@ -31,6 +32,7 @@ Json StageJson(const StageSpec& stage) {
                {"group", stage.group},
                {"delivery", stage.exactly_once ? "exactly_once" : "at_least_once"},
                {"rejects_to", stage.rejects_to}};
+  json["sources"] = json["sinks"] = Json::array();
   for (const SourceSpec& source : stage.sources) json["sources"].push_back(source.name);
   for (const SinkSpec& sink : stage.sinks) {
     json["sinks"].push_back({{"name", sink.name},
@@ -42,11 +44,12 @@ Json StageJson(const StageSpec& stage) {
 
 Json PlanJson(const PipelineSpec& spec, const Plan& plan) {
   Json json = {{"ok", true}, {"faults", Json::array()}, {"name", spec.name}};
-  for (const StageSpec& stage : StagesOf(spec)) json["stages"].push_back(StageJson(stage));
+  for (const StageSpec& stage : StagesOf(spec, plan.topology))
+    json["stages"].push_back(StageJson(stage));
   for (const auto& [name, schema] : plan.columns) {
     json["columns"][name] = schema ? Json(Declarations(*schema)) : Json();
   }
-  json["internal_topics"] = InternalTopics(spec);
+  json["internal_topics"] = InternalTopics(spec, StagesOf(spec, plan.topology));
   return json;
 }
 
@@ -76,10 +79,10 @@ std::string ColumnsText(std::string_view kind, const std::string& name, const Pl
 
 std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
   std::string text = fmt::format("Pipeline {} has no faults.\n", Quoted(spec.name));
-  for (const StageSpec& stage : StagesOf(spec)) text += StageText(stage);
+  for (const StageSpec& stage : StagesOf(spec, plan.topology)) text += StageText(stage);
   for (const SourceSpec& source : spec.sources) text += ColumnsText("source", source.name, plan);
   for (const ViewSpec& view : spec.views) text += ColumnsText("view", view.name, plan);
-  const std::vector<std::string> topics = InternalTopics(spec);
+  const std::vector<std::string> topics = InternalTopics(spec, StagesOf(spec, plan.topology));
   return text + fmt::format("\nInternal topics: {}\n",
                             topics.empty() ? "none" : fmt::to_string(fmt::join(topics, ", ")));
 }
@@ -88,9 +91,17 @@ std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
 
 arrow::Status Check(const std::string& file, bool json) {
   ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
-  ARROW_ASSIGN_OR_RAISE(const Plan plan,
+  ARROW_ASSIGN_OR_RAISE(Plan plan,
                         RetryBriefly([&] { return CheckPipeline(draft.spec, draft.problems); }));
   if (draft.problems.empty()) {
+    if (HasStatefulNodes(plan.topology)) {
+      ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(draft.spec.kafka));
+      if (!CountPartitions(draft.spec, *cluster, plan.topology).ok()) {
+        Log(LogLevel::kWarning,
+            "the brokers did not say how many partitions the topics have, so "
+            "a run may need other repartitions than these");
+      }
+    }
     for (const std::string& source : plan.empty_sources) {
       Log(LogLevel::kWarning,
           fmt::format(

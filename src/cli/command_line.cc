@@ -44,6 +44,26 @@ void RegisterSecrets(std::span<char*> arguments) {
   }
 }
 
+arrow::Status ParseSize(const std::string& text, int64_t& bytes) {
+  constexpr int64_t kLeastBytes = 64 << 20;
+  const std::map<std::string, double> units = {
+      {"", 1},         {"b", 1},        {"kb", 1e3},    {"mb", 1e6},    {"gb", 1e9},
+      {"tb", 1e12},    {"k", 0x1p10},   {"m", 0x1p20},  {"g", 0x1p30},  {"t", 0x1p40},
+      {"ki", 0x1p10},  {"mi", 0x1p20},  {"gi", 0x1p30}, {"ti", 0x1p40}, {"kib", 0x1p10},
+      {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  std::string unit = Lower(end);
+  std::erase(unit, ' ');
+  const double size = error == std::errc() && units.contains(unit) ? count * units.at(unit) : 0;
+  if (size >= kLeastBytes && size < 0x1p62) {
+    bytes = static_cast<int64_t>(size);
+    return arrow::Status::OK();
+  }
+  return ConfigFault(Quoted(text) +
+                     " is not a size of 64MiB or more. Write it as in 512MiB or 2GB");
+}
+
 std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 /// Adds options to one verb.
@@ -171,6 +191,13 @@ class Verb {
     constexpr int kMostThreads = 1024;
     Flag("--until-end", job.options.until_end,
          "Stop once all that the topics held at the start is committed");
+    Flag("--drain", job.options.drain, "The same, then close every window");
+    Parsed("--memory-limit", "SIZE",
+           "Stop before state takes the process past this, such as 512MiB (default: the cgroup's "
+           "or the machine's)",
+           [&job](const std::string& text) {
+             return ParseSize(text, job.options.memory_limit_bytes);
+           });
     Number("--threads", job.options.threads, kMostThreads, "Worker threads (default: every core)");
     Text("--summary", "FILE", job.summary_file, "Write counts of committed work here at exit");
   }
@@ -315,7 +342,7 @@ class CommandLine {
     Verb offsets = Add(
         "offsets", "Show a pipeline's positions and lag, or move it",
         {"tailrace offsets shop.toml", "tailrace offsets shop.toml --reset 2026-01-31T09:00:00Z"},
-        [this] { return ShowOffsets(file_, reset_, json_); });
+        [this] { return ShowOffsets(file_, reset_, drop_state_, json_); });
     offsets.File(file_);
     offsets.Parsed("--reset", "WHERE",
                    "Move a stopped pipeline: earliest, latest, a time, group:NAME, or available "
@@ -324,6 +351,27 @@ class CommandLine {
                      reset_ = Start{Start::Kind::kAvailable};
                      return Lower(text) == "available" ? arrow::Status::OK() : Parse(text, *reset_);
                    });
+    offsets.Flag("--drop-state", drop_state_, "Empty a stopped pipeline's state");
+
+    Verb cut = Add("cut", "Make a savepoint, list them, or return a stopped pipeline to one",
+                   {"tailrace cut shop.toml", "tailrace cut shop.toml --list",
+                    "tailrace cut shop.toml --restore 3"},
+                   [this] { return ManageCuts(file_, cut_, json_); });
+    cut.File(file_);
+    CLI::Option* list = cut.Flag("--list", cut_.list, "List the cuts, and which are kept");
+    cut.Parsed(
+           "--restore", "EPOCH", "Go back to this cut, or to the latest that is kept: latest",
+           [this](const std::string& text) {
+             cut_.restore = true;
+             if (Lower(text) == "latest") return arrow::Status::OK();
+             const auto [end, error] =
+                 std::from_chars(text.data(), text.data() + text.size(), cut_.epoch.emplace());
+             if (error == std::errc() && *end == '\0' && cut_.epoch >= 0) {
+               return arrow::Status::OK();
+             }
+             return ConfigFault(Quoted(text) + " is not an epoch. Give one from --list, or latest");
+           })
+        ->excludes(list);
   }
 
   void AddTail() {
@@ -386,6 +434,8 @@ class CommandLine {
   std::string file_;
   JobArguments job_;
   std::optional<Start> reset_;
+  bool drop_state_ = false;
+  CutArguments cut_;
   DemoArguments demo_;
   IngestArguments ingest_;
   PreviewArguments preview_;

@@ -53,11 +53,14 @@ std::string ToText(const StageOffsets& stage) {
 
 }  // namespace
 
-arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset, bool json) {
+arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset,
+                          bool drop_state, bool json) {
   ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
   ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
-  if (reset) ARROW_RETURN_NOT_OK(RetryBriefly([&] { return ResetOffsets(draft.spec, *reset); }));
+  if (reset || drop_state) {
+    ARROW_RETURN_NOT_OK(RetryBriefly([&] { return ResetOffsets(draft.spec, reset, drop_state); }));
+  }
   ARROW_ASSIGN_OR_RAISE(const auto stages, RetryBriefly([&] { return ReadOffsets(draft.spec); }));
   Json all = Json::array();
   std::string text;

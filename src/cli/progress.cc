@@ -18,7 +18,10 @@ constexpr int kRedrawMs = 250;
 
 std::string Describe(const Metrics& metrics, int64_t records_per_second) {
   if (!metrics.waiting_for.empty()) return "waiting: " + Printable(Redact(metrics.waiting_for));
-  return fmt::format("{} read ({}/s), {} committed, {} rejected, lag {}",
+  // First, since a narrow terminal cuts the line short.
+  const std::string held = metrics.held_by.empty() ? "" : Printable(metrics.held_by) + "; ";
+  return held +
+         fmt::format("{} read ({}/s), {} committed, {} rejected, lag {}",
                      Count(metrics.records_read, "record"), fmt::group_digits(records_per_second),
                      fmt::group_digits(metrics.committed.records_in),
                      fmt::group_digits(metrics.committed.rejected), fmt::group_digits(metrics.lag));

@@ -20,6 +20,9 @@ Json ToJson(const Metrics& metrics) {
           {"tombstones", tally.tombstones},
           {"batches", tally.batches},
           {"processing_ns", tally.processing_ns},
+          {"state_bytes", metrics.state_bytes},
+          {"checkpoint_bytes", metrics.checkpoint_bytes},
+          {"restore_ms", metrics.restore_ms},
           {"rejected_by_reason", tally.rejected_by_reason},
           {"ignored_fields", tally.ignored_fields},
           {"nulled_values", tally.nulled_values}};

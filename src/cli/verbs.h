@@ -41,6 +41,13 @@ struct PreviewArguments {
   int64_t limit = 20;
 };
 
+struct CutArguments {
+  bool list = false;
+  bool restore = false;
+  /// Unset is the latest.
+  std::optional<int64_t> epoch;
+};
+
 struct TailArguments {
   KafkaSpec kafka;
   std::string topic;
@@ -68,7 +75,9 @@ arrow::Status Check(const std::string& file, bool json);
 arrow::Status Preview(const std::string& file, const PreviewArguments& arguments, bool json);
 arrow::Status Tail(const TailArguments& arguments, bool json);
 arrow::Status Produce(const ProduceArguments& arguments, bool json);
-arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset, bool json);
+arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset,
+                          bool drop_state, bool json);
+arrow::Status ManageCuts(const std::string& file, const CutArguments& arguments, bool json);
 
 /// Parses the command line and runs its verb.
 arrow::Status RunCommand(int argc, char** argv);

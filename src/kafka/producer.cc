@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "kafka/client.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -14,6 +15,8 @@ namespace kafka {
 namespace {
 
 constexpr int kCallTimeoutMs = 3000;
+/// What brokers allow by default.
+constexpr int64_t kLongestTransactionMs = 900'000;
 // The batch's header, and a record's lengths and deltas at their longest.
 constexpr int64_t kFramingBytes = 61 + 36;
 
@@ -147,11 +150,21 @@ class RealProducer : public Producer {
     ARROW_RETURN_NOT_OK(
         Step("commit the transaction", rd_kafka_commit_transaction(handle(), kCallTimeoutMs)));
     in_transaction_ = offsets_sent_ = false;
+    overruns_ = 0;
     return arrow::Status::OK();
   }
 
   // A new producer under the same id settles the old one's transaction, whatever state it was in.
   arrow::Status Abort() override {
+    // Once may be a frozen process. Twice is work that takes longer, such as a huge window closing,
+    // and that would be tried for ever.
+    if (in_transaction_ &&
+        SystemClock().SteadyMs() - begun_ms_ >= options_.transaction_timeout_ms &&
+        ++overruns_ >= 2) {
+      options_.transaction_timeout_ms =
+          std::max(options_.transaction_timeout_ms,
+                   std::min(4 * options_.transaction_timeout_ms, kLongestTransactionMs));
+    }
     if (in_transaction_ || broken_ || rd_kafka_outq_len(handle()) > 0 || !undelivered_.ok()) {
       ARROW_RETURN_NOT_OK(Open());
     }
@@ -221,6 +234,7 @@ class RealProducer : public Producer {
     ARROW_RETURN_NOT_OK(InitTransactions());
     ARROW_RETURN_NOT_OK(Step("begin a transaction", rd_kafka_begin_transaction(handle())));
     in_transaction_ = true;
+    begun_ms_ = SystemClock().SteadyMs();
     return arrow::Status::OK();
   }
 
@@ -260,6 +274,9 @@ class RealProducer : public Producer {
   bool in_transaction_ = false;
   bool offsets_sent_ = false;
   bool broken_ = false;
+  int64_t begun_ms_ = 0;
+  /// Transactions in a row that have timed out.
+  int overruns_ = 0;
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ arrow::Result<std::optional<Positions>> StageStore::Read(Transaction& transactio
   if (!known) return std::nullopt;
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows rows,
-      transaction.Query("SELECT topic, partition_index, next_offset, topic_id, rekeyed FROM "
+      transaction.Query("SELECT topic, partition_index, next_offset, topic_id, rekeyed, state FROM "
                         "tailrace_stages LEFT JOIN tailrace_positions USING (pipeline, stage) "
                         "WHERE pipeline = ? AND stage = ?",
                         pipeline_, stage_));
@@ -22,7 +22,7 @@ arrow::Result<std::optional<Positions>> StageStore::Read(Transaction& transactio
   for (const SqlRow& row : rows) {
     if (row[0].is_null()) continue;
     positions[{row[0].text(), static_cast<int32_t>(row[1].integer())}] = {
-        row[2].integer(), row[3].text(), row[4].boolean()};
+        row[2].integer(), row[3].text(), row[4].boolean(), row[5].text()};
   }
   return positions;
 }
@@ -44,10 +44,11 @@ arrow::Result<int64_t> StageStore::Claim(Transaction& transaction,
   for (const auto& [partition, position] : beginnings) {
     ARROW_RETURN_NOT_OK(transaction.Run(
         "INSERT INTO tailrace_positions (pipeline, stage, topic, partition_index, next_offset, "
-        "topic_id, rekeyed, owner_epoch) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (pipeline, "
+        "topic_id, rekeyed, state, owner_epoch) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT "
+        "(pipeline, "
         "stage, topic, partition_index) DO UPDATE SET owner_epoch = excluded.owner_epoch",
         pipeline_, stage_, partition.topic, partition.partition, position.next_offset,
-        position.topic_id, position.rekeyed, epoch));
+        position.topic_id, position.rekeyed, position.state, epoch));
   }
   return epoch;
 }
@@ -66,10 +67,11 @@ arrow::Status StageStore::Move(Transaction& transaction, const TopicPartition& p
       " WHERE pipeline = ? AND stage = ? AND topic = ? AND partition_index = ?";
   ARROW_ASSIGN_OR_RAISE(
       const SqlValue moved,
-      transaction.Value("UPDATE tailrace_positions SET next_offset = ?, topic_id = ?, rekeyed = ?" +
-                            where + " AND owner_epoch = ? AND next_offset = ? RETURNING 1",
-                        to.next_offset, to.topic_id, to.rekeyed, pipeline_, stage_, partition.topic,
-                        partition.partition, from.epoch, from.next_offset));
+      transaction.Value(
+          "UPDATE tailrace_positions SET next_offset = ?, topic_id = ?, rekeyed = ?, state = ?" +
+              where + " AND owner_epoch = ? AND next_offset = ? RETURNING 1",
+          to.next_offset, to.topic_id, to.rekeyed, to.state, pipeline_, stage_, partition.topic,
+          partition.partition, from.epoch, from.next_offset));
   if (!moved.is_null()) return arrow::Status::OK();
   ARROW_ASSIGN_OR_RAISE(const SqlValue owner,
                         transaction.Value("SELECT owner_epoch FROM tailrace_positions" + where,

@@ -218,7 +218,14 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
   ARROW_ASSIGN_OR_RAISE(const Plan plan, PlanPipeline(spec, sample, draft.problems, registry));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
 
-  ARROW_ASSIGN_OR_RAISE(const auto driver, TestDriver::Make(plan.topology));
+  TestOptions test;
+  for (const auto& [name, batches] : samples) {
+    for (const Records& batch : batches) {
+      int32_t& count = test.partitions[batch.origin().topic];
+      count = std::max(count, batch.origin().partition + 1);
+    }
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto driver, TestDriver::Make(plan.topology, std::move(test)));
   std::set<std::string> piped_topics;  // The driver gives a record to every source of its topic.
   for (auto& [name, batches] : samples) {
     std::erase_if(batches,
@@ -226,6 +233,7 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
     ARROW_RETURN_NOT_OK(PipeSome(batches, options.records, *driver));
     for (const Records& batch : batches) piped_topics.insert(batch.origin().topic);
   }
+  ARROW_RETURN_NOT_OK(driver->CloseWindows());
   PreviewResult result{.rejects = driver->DrainRejects(), .registry = registry};
   for (const std::string& table : driver->table_names()) {
     ARROW_ASSIGN_OR_RAISE(result.tables[table], driver->Table(table));

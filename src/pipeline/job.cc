@@ -1,17 +1,21 @@
 #include "tailrace/pipeline/job.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "base/text.h"
 #include "pipeline/stages.h"
+#include "pipeline/state_setup.h"
 #include "pipeline/total_metrics.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
 #include "tailrace/lake/upkeep.h"
 #include "tailrace/pipeline/inspect.h"
+#include "topology/placement.h"
+#include "topology/stage_state.h"
 #include "topology/topic_writer.h"
 
 namespace tailrace {
@@ -63,7 +67,7 @@ class PipelineJob::State {
  private:
   arrow::Status Prepare() {
     const auto registry = RegistryFor(spec_.kafka);
-    ARROW_ASSIGN_OR_RAISE(const Plan plan, waiter_.RetryFor([&] {
+    ARROW_ASSIGN_OR_RAISE(Plan plan, waiter_.RetryFor([&] {
       return CheckPipeline(spec_, problems_, registry.ValueOr(nullptr));
     }));
     ARROW_RETURN_NOT_OK(problems_.ToStatus());
@@ -78,18 +82,35 @@ class PipelineJob::State {
     }
     pool_.emplace(options_.threads > 0 ? options_.threads : ThreadPool::DefaultThreads());
     std::vector<Stage> stages;
-    for (StageSpec& spec : StagesOf(spec_)) {
-      Stage& stage = stages.emplace_back(std::move(spec));
+    ARROW_RETURN_NOT_OK(
+        waiter_.Retry([&] { return CountPartitions(spec_, *cluster_, plan.topology); }));
+    const std::vector<StageSpec> specs = StagesOf(spec_, plan.topology);
+    for (const StageSpec& spec : specs) {
+      Stage& stage = stages.emplace_back(spec);
       ARROW_ASSIGN_OR_RAISE(stage.clients,
                             ConnectStage(spec_, stage.spec, *cluster_, lake_, &*pool_));
-      ARROW_ASSIGN_OR_RAISE(
-          stage.runner,
-          Runner::Make(stage.spec.to_lake ? plan.topology.TableStage() : plan.topology.TopicStage(),
-                       *cluster_, *stage.clients.consumer, *stage.clients.committer,
-                       MakeRunnerOptions()));
+      ARROW_ASSIGN_OR_RAISE(RunnerOptions options, MakeRunnerOptions(spec, specs));
+      ARROW_ASSIGN_OR_RAISE(stage.runner,
+                            Runner::Make(spec.topology, *cluster_, *stage.clients.consumer,
+                                         *stage.clients.committer, std::move(options)));
     }
+    ARROW_RETURN_NOT_OK(WithLine(CheckEdits(stages)));
     const std::scoped_lock lock(mutex_);
     stages_ = std::move(stages);
+    return arrow::Status::OK();
+  }
+
+  /// Each stage checks its own, but an edit that one refuses must not have let the other begin.
+  arrow::Status CheckEdits(const std::vector<Stage>& stages) {
+    const auto is_stateful = [](const Stage& stage) {
+      return !PrintOf(stage.spec.topology).empty();
+    };
+    if (stages.size() < 2 || std::ranges::none_of(stages, is_stateful)) return arrow::Status::OK();
+    for (const Stage& stage : stages) {
+      ARROW_ASSIGN_OR_RAISE(const auto stored,
+                            waiter_.RetryFor([&] { return stage.clients.committer->Stored(); }));
+      ARROW_RETURN_NOT_OK(CheckSamePlan(stage.spec.topology, stored.value_or(Positions())));
+    }
     return arrow::Status::OK();
   }
 
@@ -109,14 +130,23 @@ class PipelineJob::State {
     return problems_.ToStatus() & status;
   }
 
-  RunnerOptions MakeRunnerOptions() {
+  arrow::Result<RunnerOptions> MakeRunnerOptions(const StageSpec& stage,
+                                                 const std::vector<StageSpec>& stages) {
     RunnerOptions options;
     options.on_bad_record = spec_.on_bad_record;
     options.max_bad_in_a_row = spec_.max_bad_in_a_row.value_or(options.max_bad_in_a_row);
-    if (spec_.commit_every) options.commit_every_ms = spec_.commit_every->count();
-    options.until_end = options_.until_end;
+    options.commit_every_ms = CommitEveryMs(spec_, stage);
+    options.until_end = options_.until_end || options_.drain;
+    options.drain = options_.drain;
+    options.pipeline = spec_.name;
+    options.upstream_done = [this] { return topics_done_.load(); };
+    if (KeepsState(stage.topology)) {
+      ARROW_ASSIGN_OR_RAISE(options.checkpoints, StoreFor(spec_, stage));
+    }
+    options.state_budget = budget_;
+    options.barriers = BarriersFor(spec_, stage, stages);
     if (lake_) options.lake_id = lake_->id();
-    options.own_topics = OwnTopics(spec_);
+    options.own_topics = OwnTopics(spec_, stages);
     options.pool = &*pool_;
     options.give_up = give_up_.get_token();
     return options;
@@ -138,6 +168,7 @@ class PipelineJob::State {
 
   void RunStage(Stage& stage) {
     const arrow::Status status = Catching([&] { return stage.runner->Run(stop_.get_token()); });
+    if (status.ok() && !stage.spec.to_lake) topics_done_ = stage.runner->done();
     std::unique_ptr<Runner> runner;
     {
       const std::scoped_lock lock(mutex_);
@@ -165,6 +196,8 @@ class PipelineJob::State {
   std::unique_ptr<Cluster> cluster_;
   std::shared_ptr<Lake> lake_;
   std::optional<ThreadPool> pool_;
+  std::shared_ptr<StateBudget> budget_ = BudgetFor(options_.memory_limit_bytes);
+  std::atomic<bool> topics_done_ = false;
 
   mutable std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any ended_;

@@ -19,23 +19,15 @@ struct Feature {
 const std::vector<Feature>& Features() {
   using enum Scope;
   static const std::vector<Feature> features = {
-      {"windows, joins and other state",
-       "Leave it out",
-       {{kFlag, {"ingest --drain", "run --drain", "offsets --drop-state"}},
-        {kTopKey, {"state"}},
-        {kSourceKey, {"time", "max_delay", "partitioned_by", "idle_after"}}}},
       {"showing and replaying rejects",
        "Query the table tailrace_rejects, or tail the topic <name>-rejects",
        {{kVerb, {"rejects"}}}},
-      {"barrier cuts", "To move a pipeline, use `offsets --reset`", {{kVerb, {"cut"}}}},
       {"Kafka Connect",
        "Use `ingest`, or `run` with a .toml pipeline file",
        {{kVerb, {"connect"}},
         {kFlag, {"run --brokers", "run --worker"}},
         {kFileExtension, {".json", ".properties"}}}},
-      {"monitoring and memory limits",
-       "Leave it out",
-       {{kFlag, {"ingest --http", "ingest --memory-limit", "run --http", "run --memory-limit"}}}},
+      {"monitoring", "Leave it out", {{kFlag, {"ingest --http", "run --http"}}}},
   };
   return features;
 }

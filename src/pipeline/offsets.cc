@@ -1,82 +1,359 @@
 #include "tailrace/pipeline/offsets.h"
 
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "base/text.h"
-#include "pipeline/sample.h"
 #include "pipeline/stages.h"
+#include "pipeline/state_setup.h"
+#include "tailrace/base/log.h"
+#include "tailrace/base/status.h"
+#include "tailrace/pipeline/inspect.h"
+#include "topology/placement.h"
+#include "topology/stage_state.h"
 
 namespace tailrace {
 namespace {
 
 using Topics = std::map<std::string, TopicInfo>;
 
-arrow::Result<Topics> TopicsOf(const PipelineSpec& spec, const StageSpec& stage, Cluster& cluster) {
-  Topics topics;
-  for (const SourceSpec& source : stage.sources) {
-    ARROW_ASSIGN_OR_RAISE(Topics found, FindTopics(cluster, Undecoded(source), OwnTopics(spec)));
-    topics.merge(found);
+/// A pipeline's stages and what they have committed, for looking at or changing from outside.
+class Stored {
+ public:
+  struct Stage : StageSpec {
+    Topics topics;
+    std::optional<Positions> positions;
+  };
+
+  static arrow::Result<Stored> Open(PipelineSpec spec) {
+    Stored stored;
+    stored.spec = std::move(spec);
+    ARROW_RETURN_NOT_OK(stored.Load());
+    return stored;
   }
-  return topics;
-}
 
-/// Null if there is none yet.
-arrow::Result<std::shared_ptr<Lake>> FindLake(PipelineSpec& spec) {
-  if (!spec.lake) return nullptr;
-  ARROW_ASSIGN_OR_RAISE(auto lake, Lake::OpenIfExists(*spec.lake));
-  spec.name = ResolveName(spec.name, lake.get());
-  return lake;
-}
+  /// Reads the positions again.
+  arrow::Status Read(Stage& stage) const {
+    if (!lake && (stage.to_lake || spec.name.contains(kLakePlaceholder)))
+      return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(const StageClients clients, Connect(stage));
+    return clients.committer->Stored().Value(&stage.positions);
+  }
 
-arrow::Status CheckCanReset(const PipelineSpec& spec, Cluster& cluster) {
-  for (const StageSpec& stage : StagesOf(spec)) {
-    ARROW_ASSIGN_OR_RAISE(const Topics topics, TopicsOf(spec, stage, cluster));
-    if (topics.empty()) {
+  arrow::Result<StageClients> Connect(StageSpec stage) const {
+    stage.exactly_once = false;  // Nothing here needs a transactional id.
+    return ConnectStage(spec, stage, *cluster, lake, nullptr);
+  }
+
+  arrow::Result<bool> IsRunning(const Stage& stage) const {
+    ARROW_ASSIGN_OR_RAISE(const int members, cluster->CountMembers(stage.group));
+    return members > 0;
+  }
+
+  arrow::Status CheckCanMove() const {
+    if (std::ranges::all_of(stages, &Topics::empty, &Stage::topics)) {
       return arrow::Status::Invalid("no topic that the pipeline reads exists, so nothing was ",
                                     "moved. Check the topics and the brokers");
     }
-    ARROW_ASSIGN_OR_RAISE(const int members, cluster.CountMembers(stage.group));
-    if (members > 0) {
+    for (const Stage& stage : stages) {
+      ARROW_ASSIGN_OR_RAISE(const bool running, IsRunning(stage));
+      if (!running) continue;
       return arrow::Status::Invalid("the pipeline is running: its group ", Quoted(stage.group),
                                     " has members, so nothing was moved. Stop every copy first");
     }
+    return arrow::Status::OK();
+  }
+
+  arrow::Status Move(const Stage& stage, const Positions& positions) const {
+    ARROW_ASSIGN_OR_RAISE(const StageClients clients, Connect(stage));
+    return ResetPositions(*cluster, *clients.committer, stage.group, lake ? lake->id() : "",
+                          positions);
+  }
+
+  /// The exchange that `topic` is for, if any.
+  const Exchange* ExchangeOf(const std::string& topic) const {
+    for (const Stage& stage : stages) {
+      for (const auto& exchange : ExchangesOf(stage.topology)) {
+        if (exchange->TopicIn(spec.name) == topic) return exchange.get();
+      }
+    }
+    return nullptr;
+  }
+
+  PipelineSpec spec;
+  std::unique_ptr<Cluster> cluster;
+  std::shared_ptr<Lake> lake;  ///< Null if there is none yet.
+  std::vector<Stage> stages;
+
+ private:
+  arrow::Status Load() {
+    ARROW_ASSIGN_OR_RAISE(cluster, MakeCluster(spec.kafka));
+    if (spec.lake) {
+      ARROW_ASSIGN_OR_RAISE(lake, Lake::OpenIfExists(*spec.lake));
+      spec.name = ResolveName(spec.name, lake.get());
+    }
+    Problems problems;
+    ARROW_ASSIGN_OR_RAISE(Plan plan, spec.views.empty() ? PlanPipeline(spec, nullptr, problems)
+                                                        : CheckPipeline(spec, problems));
+    ARROW_RETURN_NOT_OK(problems.ToStatus());
+    ARROW_RETURN_NOT_OK(CountPartitions(spec, *cluster, plan.topology));
+    const std::vector<StageSpec> specs = StagesOf(spec, plan.topology);
+    for (const StageSpec& each : specs) {
+      Stage& stage = stages.emplace_back(each);
+      ARROW_ASSIGN_OR_RAISE(stage.topics,
+                            FindTopics(*cluster, WithExchangeTopics(stage.topology, spec.name),
+                                       OwnTopics(spec, specs)));
+      ARROW_RETURN_NOT_OK(Read(stage));
+    }
+    return arrow::Status::OK();
+  }
+};
+
+bool IsStateful(const StageSpec& stage) { return !PrintOf(stage.topology).empty(); }
+
+bool HasState(const Position& position) {
+  const auto saved = SavedState::Decode(position.state);
+  return !saved.ok() || (saved->plan && !saved->plan->empty());
+}
+
+/// An edit may have left a stage with nothing to do, and moved its sources to the other.
+arrow::Result<std::optional<Stored::Stage>> FindFormerStage(const Stored& pipeline) {
+  if (pipeline.stages.size() > 1) return std::nullopt;
+  Stored::Stage former{pipeline.stages[0]};
+  former.to_lake = !former.to_lake;
+  former.name = former.to_lake ? "tables" : "topics";
+  former.rejects_to = former.to_lake ? RejectsTable(pipeline.spec) : "";
+  former.topics.clear();
+  former.positions.reset();
+  ARROW_RETURN_NOT_OK(pipeline.Read(former));
+  return former.positions ? std::optional(former) : std::nullopt;
+}
+
+/// `elsewhere` are other stages' positions. Nothing if the stage is to stay as it is.
+arrow::Result<std::optional<Positions>> WithoutState(const Stored& pipeline,
+                                                     const Stored::Stage& stage,
+                                                     const std::optional<Start>& where,
+                                                     const Positions& elsewhere) {
+  Positions positions = stage.positions.value_or(Positions());
+  if (!where && !stage.positions && (elsewhere.empty() || !IsStateful(stage))) return std::nullopt;
+  positions.insert_range(elsewhere);
+  std::erase_if(positions, [&](const auto& at) { return !stage.topics.contains(at.first.topic); });
+  for (const auto& topic : stage.topics) {
+    // Rows on their way to a stateful node are part of its state; its results are not.
+    const Exchange* exchange = pipeline.ExchangeOf(topic.first);
+    if (!exchange && !where) continue;
+    const Start to = !exchange        ? *where
+                     : exchange->plan ? Start{Start::Kind::kLatest}
+                                      : Start{Start::Kind::kAvailable};
+    ARROW_ASSIGN_OR_RAISE(const Positions moved,
+                          ResolveReset(*pipeline.cluster, {topic}, positions, to));
+    for (const auto& [partition, position] : moved) positions[partition] = position;
+  }
+  for (auto& [partition, position] : positions) position.state.clear();
+  return IsStateful(stage) ? WithEmptyState(std::move(positions)) : positions;
+}
+
+arrow::Status RemoveCheckpoints(const Stored& pipeline, const Stored::Stage& stage) {
+  const Positions positions = stage.positions.value_or(Positions());
+  if (std::ranges::none_of(positions, [](const auto& at) { return HasState(at.second); })) {
+    return arrow::Status::OK();
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto store, StoreFor(pipeline.spec, stage));
+  for (const auto& [partition, position] : positions) {
+    ARROW_ASSIGN_OR_RAISE(const auto names, store->List(BlobFolderOf(partition)));
+    ARROW_RETURN_NOT_OK(store->Remove(names));
   }
   return arrow::Status::OK();
+}
+
+arrow::Status DropState(const Stored& pipeline, const std::optional<Start>& where) {
+  ARROW_ASSIGN_OR_RAISE(const auto former, FindFormerStage(pipeline));
+  std::vector<Stored::Stage> all = pipeline.stages;
+  if (former) all.push_back(*former);
+  Positions elsewhere;
+  for (const Stored::Stage& stage : all) {
+    elsewhere.insert_range(stage.positions.value_or(Positions()));
+  }
+  // The topic stage first: it is the one that may be new, and need the other's old positions.
+  for (auto stage = pipeline.stages.rbegin(); stage != pipeline.stages.rend(); ++stage) {
+    ARROW_ASSIGN_OR_RAISE(const auto positions, WithoutState(pipeline, *stage, where, elsewhere));
+    if (positions) ARROW_RETURN_NOT_OK(pipeline.Move(*stage, *positions));
+  }
+  if (former) {
+    ARROW_ASSIGN_OR_RAISE(const StageClients clients, pipeline.Connect(*former));
+    ARROW_RETURN_NOT_OK(clients.committer->Reset({}));
+  }
+  for (const Stored::Stage& stage : all) ARROW_RETURN_NOT_OK(RemoveCheckpoints(pipeline, stage));
+  return arrow::Status::OK();
+}
+
+/// Where a reset that keeps state moves a stage.
+arrow::Result<Positions> WithState(const Stored& pipeline, const Stored::Stage& stage,
+                                   const Start& where) {
+  const Positions stored = stage.positions.value_or(Positions());
+  ARROW_ASSIGN_OR_RAISE(Positions positions,
+                        ResolveReset(*pipeline.cluster, stage.topics, stored, where));
+  for (const auto& [partition, position] : stored) {
+    const auto kept = positions.find(partition);
+    if (!HasState(position) || (kept != positions.end() && kept->second.state == position.state)) {
+      continue;
+    }
+    return ConfigFault(
+        "the pipeline has state, which would count records twice or miss them if it "
+        "were moved, so nothing was. Add --drop-state");
+  }
+  for (auto& [partition, position] : positions) {
+    if (position.state.empty() && IsStateful(stage)) position.state = FreshState();
+  }
+  return positions;
+}
+
+arrow::Result<std::map<int64_t, Cut>> CutsOf(const Stored& pipeline) {
+  CutReader reader(*pipeline.cluster, pipeline.spec.kafka, BarrierGroup(pipeline.spec));
+  ARROW_RETURN_NOT_OK(reader.CatchUp());
+  return reader.cuts();
+}
+
+bool HasExchanges(const Stored& pipeline) {
+  return std::ranges::any_of(
+      pipeline.stages, [](const auto& stage) { return !ExchangesOf(stage.topology).empty(); });
+}
+
+/// Leaves the cuts that every stage can go back to.
+arrow::Result<std::map<int64_t, Cut>> OnlyKept(const Stored& pipeline,
+                                               std::map<int64_t, Cut> cuts) {
+  if (HasExchanges(pipeline)) cuts.clear();
+  for (const Stored::Stage& stage : pipeline.stages) {
+    if (cuts.empty() || !KeepsState(stage.topology)) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto store, StoreFor(pipeline.spec, stage));
+    ARROW_ASSIGN_OR_RAISE(const auto kept,
+                          KeptEpochs(stage.positions.value_or(Positions()), *store));
+    std::erase_if(cuts, [&](const auto& cut) { return !std::ranges::contains(kept, cut.first); });
+  }
+  return cuts;
 }
 
 }  // namespace
 
 arrow::Result<std::vector<StageOffsets>> ReadOffsets(PipelineSpec spec) {
-  ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(spec.kafka));
-  ARROW_ASSIGN_OR_RAISE(const auto lake, FindLake(spec));
+  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
   std::vector<StageOffsets> all;
-  for (StageSpec& stage : StagesOf(spec)) {
-    ARROW_ASSIGN_OR_RAISE(const Topics topics, TopicsOf(spec, stage, *cluster));
-    std::optional<Positions> stored;
-    if (lake || !(stage.to_lake || spec.name.contains(kLakePlaceholder))) {
-      stage.exactly_once = false;  // Only looking needs no transactional id.
-      ARROW_ASSIGN_OR_RAISE(const auto clients, ConnectStage(spec, stage, *cluster, lake, nullptr));
-      ARROW_ASSIGN_OR_RAISE(stored, clients.committer->Stored());
-    }
-    ARROW_ASSIGN_OR_RAISE(auto lags, ReadLag(*cluster, topics, stored.value_or(Positions())));
+  for (const Stored::Stage& stage : pipeline.stages) {
+    ARROW_ASSIGN_OR_RAISE(
+        auto lags, ReadLag(*pipeline.cluster, stage.topics, stage.positions.value_or(Positions())));
     all.push_back({stage.name, stage.group, std::move(lags)});
   }
   return all;
 }
 
-arrow::Status ResetOffsets(PipelineSpec spec, const Start& where) {
-  ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(spec.kafka));
-  ARROW_ASSIGN_OR_RAISE(auto lake, FindLake(spec));
-  ARROW_RETURN_NOT_OK(CheckCanReset(spec, *cluster));
-  if (spec.lake && !lake) {
-    ARROW_ASSIGN_OR_RAISE(lake, Lake::OpenOrCreate(*spec.lake));
-    spec.name = ResolveName(spec.name, lake.get());
+arrow::Status ResetOffsets(PipelineSpec spec, const std::optional<Start>& where, bool drop_state) {
+  ARROW_ASSIGN_OR_RAISE(Stored pipeline, Stored::Open(spec));
+  ARROW_RETURN_NOT_OK(pipeline.CheckCanMove());
+  if (where && spec.lake && !pipeline.lake) {
+    ARROW_RETURN_NOT_OK(Lake::OpenOrCreate(*spec.lake));
+    ARROW_ASSIGN_OR_RAISE(pipeline, Stored::Open(std::move(spec)));
   }
-  for (const StageSpec& stage : StagesOf(spec)) {
-    ARROW_ASSIGN_OR_RAISE(const Topics topics, TopicsOf(spec, stage, *cluster));
-    ARROW_ASSIGN_OR_RAISE(const auto clients, ConnectStage(spec, stage, *cluster, lake, nullptr));
-    ARROW_RETURN_NOT_OK(ResetPositions(*cluster, *clients.committer, stage.group,
-                                       lake ? lake->id() : "", topics, where));
+  if (drop_state || !where) return DropState(pipeline, where);
+  std::vector<Positions> moved;
+  for (const Stored::Stage& stage : pipeline.stages) {
+    ARROW_ASSIGN_OR_RAISE(moved.emplace_back(), WithState(pipeline, stage, *where));
+  }
+  for (size_t stage = 0; stage < moved.size(); ++stage) {
+    ARROW_RETURN_NOT_OK(pipeline.Move(pipeline.stages[stage], moved[stage]));
   }
   return arrow::Status::OK();
+}
+
+arrow::Result<PipelineCut> CutPipeline(PipelineSpec spec) {
+  constexpr int64_t kPatienceMs = 10'000;
+  ARROW_ASSIGN_OR_RAISE(Stored pipeline, Stored::Open(std::move(spec)));
+  Topics topics;
+  bool running = false;
+  for (const Stored::Stage& stage : pipeline.stages) {
+    topics.insert_range(stage.topics);
+    ARROW_ASSIGN_OR_RAISE(const bool has_members, pipeline.IsRunning(stage));
+    running |= has_members;
+  }
+  std::erase_if(topics, [&](const auto& topic) { return pipeline.ExchangeOf(topic.first); });
+  if (topics.empty() || pipeline.spec.name.contains(kLakePlaceholder)) {
+    return arrow::Status::Invalid("the pipeline's topics or its lake do not exist, so no cut was ",
+                                  "made. Check the file and the brokers");
+  }
+  if (HasExchanges(pipeline)) {
+    Log(LogLevel::kWarning,
+        "the pipeline has internal topics, which a cut does not cover, so it cannot be restored to "
+        "one. Where sources are keyed by the group or the join, say so with partitioned_by");
+    running = false;
+  }
+  ARROW_ASSIGN_OR_RAISE(const Cut cut, MakeCut(*pipeline.cluster, pipeline.spec.kafka,
+                                               BarrierGroup(pipeline.spec), PartitionsOf(topics)));
+  // The cut stands whatever fails from here on, and must not be made again.
+  Clock& clock = SystemClock();
+  for (const int64_t until_ms = clock.SteadyMs() + kPatienceMs;; clock.SleepMs(100)) {
+    for (Stored::Stage& stage : pipeline.stages) ARROW_UNUSED(pipeline.Read(stage));
+    const auto kept = OnlyKept(pipeline, {{cut.epoch, cut}});
+    if (kept.ok() && !kept->empty()) return PipelineCut{cut, true};
+    if (!running || clock.SteadyMs() > until_ms) return PipelineCut{cut, false};
+  }
+}
+
+arrow::Result<std::vector<PipelineCut>> ListCuts(PipelineSpec spec) {
+  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
+  ARROW_ASSIGN_OR_RAISE(const auto cuts, CutsOf(pipeline));
+  ARROW_ASSIGN_OR_RAISE(const auto kept, OnlyKept(pipeline, cuts));
+  std::vector<PipelineCut> all;
+  for (const auto& [epoch, cut] : cuts) all.push_back({cut, kept.contains(epoch)});
+  return all;
+}
+
+arrow::Result<Cut> RestoreCut(PipelineSpec spec, std::optional<int64_t> epoch) {
+  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
+  for (const Stored::Stage& stage : pipeline.stages) {
+    ARROW_RETURN_NOT_OK(CheckRestorable(stage.topology));
+  }
+  ARROW_RETURN_NOT_OK(pipeline.CheckCanMove());
+  ARROW_ASSIGN_OR_RAISE(const auto cuts, CutsOf(pipeline));
+  ARROW_ASSIGN_OR_RAISE(const auto kept, OnlyKept(pipeline, cuts));
+  if (kept.empty() || (epoch && !kept.contains(*epoch))) {
+    std::vector<int64_t> epochs;
+    for (const auto& [number, cut] : kept) epochs.push_back(number);
+    const std::string why = !epoch ? "there is no cut to restore"
+                            : cuts.contains(*epoch)
+                                ? fmt::format(
+                                      "the state at cut {} is not kept: the pipeline has "
+                                      "not run up to it, or later cuts have pushed it out",
+                                      *epoch)
+                                : fmt::format("there is no complete cut {}", *epoch);
+    return arrow::Status::Invalid(
+        why, ". Nothing was changed. ",
+        epochs.empty() ? "No epoch is kept"
+                       : fmt::format("The epochs kept are {}", fmt::join(epochs, ", ")));
+  }
+  const Cut& cut = epoch ? kept.at(*epoch) : kept.rbegin()->second;
+  std::vector<Positions> moved;
+  for (const Stored::Stage& stage : pipeline.stages) {
+    if (!stage.positions) {
+      return arrow::Status::Invalid("the pipeline has never run, so nothing was changed");
+    }
+    ARROW_ASSIGN_OR_RAISE(const auto store, StoreFor(pipeline.spec, stage));
+    Positions positions = *stage.positions;
+    std::erase_if(positions,
+                  [&](const auto& at) { return !stage.topics.contains(at.first.topic); });
+    ARROW_ASSIGN_OR_RAISE(moved.emplace_back(),
+                          PositionsAtCut(cut, stage.topology, positions, store.get()));
+    ARROW_ASSIGN_OR_RAISE(const auto lags, ReadLag(*pipeline.cluster, stage.topics, moved.back()));
+    for (const PartitionLag& lag : lags) {
+      if (lag.next_offset.value_or(lag.start_offset) >= lag.start_offset) continue;
+      return arrow::Status::Invalid(lag.partition.ToString(), " no longer has the records after ",
+                                    "cut ", cut.epoch, ", so nothing was changed. Use a later cut");
+    }
+  }
+  for (size_t stage = 0; stage < moved.size(); ++stage) {
+    ARROW_RETURN_NOT_OK(pipeline.Move(pipeline.stages[stage], moved[stage]));
+  }
+  return cut;
 }
 
 }  // namespace tailrace

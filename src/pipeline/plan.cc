@@ -12,6 +12,7 @@
 #include "pipeline/lineage.h"
 #include "pipeline/lookups.h"
 #include "pipeline/sample.h"
+#include "pipeline/state_setup.h"
 #include "tailrace/record/metadata.h"
 #include "tailrace/sql/view.h"
 
@@ -129,6 +130,7 @@ class Planner {
   arrow::Status AddSource(const SourceSpec& spec) {
     Source source = Undecoded(spec);
     source.on_bad_record = PolicyOf(spec);
+    SetStateKeys(spec, source);
     source.key_reader = KeyReaderFor(spec, registry_);
     ARROW_ASSIGN_OR_RAISE(source.decoder, DecoderFor(spec, registry_, InfersNested(spec)));
     if (const auto sample = samples_.find(spec.name); sample != samples_.end()) {
@@ -203,9 +205,10 @@ class Planner {
                sink.key.empty()) {
       topology.AddSink(name, PassThroughSink{sink.topic}, parent);
     } else {
-      TopicSink topic{.topic = sink.topic, .key = sink.key};
+      ARROW_ASSIGN_OR_RAISE(const SinkSpec keyed, KeyedByGroup(sink, topology, parent));
+      TopicSink topic{.topic = sink.topic, .key = keyed.key};
       ARROW_ASSIGN_OR_RAISE(topic.encoder, EncoderFor(sink, registry_));
-      ARROW_ASSIGN_OR_RAISE(topic.key_encoder, KeyEncoderFor(sink, registry_));
+      ARROW_ASSIGN_OR_RAISE(topic.key_encoder, KeyEncoderFor(keyed, registry_));
       topology.AddSink(name, std::move(topic), parent);
     }
     return arrow::Status::OK();
@@ -238,6 +241,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   const Lineage lineage(spec, problems);
   ARROW_ASSIGN_OR_RAISE(const Lookups lookups, LoadLookups(spec, registry, problems));
   CheckKeyedTables(spec, lineage, problems);
+  CheckStateKeys(spec, problems);
   Samples samples;
   Planner unsampled(spec, lineage, lookups, samples, registry, problems);
   Plan plan = unsampled.Build();

@@ -276,6 +276,9 @@ void StartPathsFrom(const std::filesystem::path& folder, PipelineSpec& spec) {
   const auto start = [&](std::string& path) {
     if (!path.empty()) path = std::filesystem::absolute(folder / path);
   };
+  if (spec.state && Lower(spec.state->store) != "kafka" && !spec.state->store.contains("://")) {
+    start(spec.state->store);
+  }
   for (SourceSpec& source : spec.sources) start(source.schema);
   for (LookupSpec& lookup : spec.lookups) {
     start(lookup.file);

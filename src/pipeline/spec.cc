@@ -243,7 +243,7 @@ class SpecChecker {
       const bool has_events =
           source.format == Format::kAvro && source.envelope == Envelope::kDebezium;
       Refuse(section,
-             {{"time_unit", source.time_unit.has_value()},
+             {{"time_unit", source.time_unit && source.time.empty()},
               {"envelope", source.envelope && !has_events}},
              not_for_format);
     }
@@ -326,7 +326,8 @@ class SpecChecker {
             {"partition_by", !sink.partition_by.empty()}},
            "this is for a sink with a table");
     if (sink.key.empty() && !problems_.Concern({"sink", sink.name, "key"})) {
-      Refuse(section, {{"key_format", sink.key_format.has_value()}},
+      // A view's rows may be keyed by their group, which only planning tells.
+      Refuse(section, {{"key_format", sink.key_format && spec_.views.empty()}},
              "without `key`, records keep the input's key as it is");
     } else if (sink.key.size() > 1 && sink.key_format == KeyFormat::kText) {
       problems_.Add({"sink", sink.name, "key_format"},

@@ -4,8 +4,11 @@
 
 #include "base/text.h"
 #include "pipeline/lineage.h"
+#include "pipeline/state_setup.h"
 #include "tailrace/runtime/kafka_committer.h"
 #include "tailrace/runtime/lake_committer.h"
+#include "topology/graph.h"
+#include "topology/placement.h"
 
 namespace tailrace {
 namespace {
@@ -18,6 +21,16 @@ std::string RejectsTopic(const PipelineSpec& spec) {
 
 bool WritesTopics(const PipelineSpec& spec) {
   return std::ranges::any_of(spec.sinks, [](const SinkSpec& sink) { return !sink.topic.empty(); });
+}
+
+std::optional<int64_t> CommitEveryMs(const PipelineSpec& spec, const StageSpec& stage) {
+  const auto given = spec.commit_every.transform([](auto every) { return int64_t{every.count()}; });
+  // A stage that only feeds the other need not hurry, and must not add much to its wait.
+  constexpr int64_t kFeedEveryMs = 1000;
+  if (!stage.to_lake && stage.sinks.empty()) {
+    return std::min(given.value_or(kFeedEveryMs), 10 * kFeedEveryMs);
+  }
+  return given;
 }
 
 std::string RejectsTable(const PipelineSpec& spec) {
@@ -49,13 +62,46 @@ std::vector<StageSpec> StagesOf(const PipelineSpec& spec) {
   return stages;
 }
 
-std::vector<std::string> InternalTopics(const PipelineSpec& spec) {
-  if (!WritesTopics(spec)) return {};
-  return {spec.name + "-positions", RejectsTopic(spec)};
+std::vector<StageSpec> StagesOf(const PipelineSpec& spec, const Topology& topology) {
+  std::vector<StageSpec> stages = StagesOf(spec);
+  const Topology placed = Placed(topology);
+  if (!WritesTopics(spec) && !ExchangesOf(placed).empty()) {
+    stages[0].group = spec.name + "-tables";
+    stages.push_back({.name = "topics", .group = spec.name, .rejects_to = RejectsTopic(spec)});
+  }
+  for (StageSpec& stage : stages) {
+    stage.topology = stage.to_lake ? placed.TableStage() : placed.TopicStage();
+    if (PrintOf(stage.topology).empty() && ExchangesOf(stage.topology).empty()) continue;
+    stage.exactly_once = true;  // A record read twice would be counted twice.
+    stage.sources = spec.sources;
+    std::erase_if(stage.sources, [&](const SourceSpec& source) {
+      return std::ranges::none_of(stage.topology.entries(), [&](const Topology::Entry& entry) {
+        return RoleOf<Source>(entry) && entry.name == source.name;
+      });
+    });
+  }
+  return stages;
 }
 
-std::vector<std::string> OwnTopics(const PipelineSpec& spec) {
-  std::vector<std::string> topics = InternalTopics(spec);
+std::vector<std::string> InternalTopics(const PipelineSpec& spec,
+                                        const std::vector<StageSpec>& stages) {
+  std::vector<std::string> topics;
+  if (WritesTopics(spec) || stages.size() > 1) {
+    topics = {spec.name + "-positions", RejectsTopic(spec)};
+  }
+  for (const StageSpec& stage : stages) {
+    if (KeepsState(stage.topology)) topics.push_back(StateTopic(spec, stage));
+    if (stage.to_lake) continue;
+    for (const auto& exchange : ExchangesOf(stage.topology)) {
+      topics.push_back(exchange->TopicIn(spec.name));
+    }
+  }
+  std::erase(topics, "");
+  return topics;
+}
+
+std::vector<std::string> OwnTopics(const PipelineSpec& spec, const std::vector<StageSpec>& stages) {
+  std::vector<std::string> topics = InternalTopics(spec, stages);
   for (const SinkSpec& sink : spec.sinks) {
     if (!sink.topic.empty()) topics.push_back(sink.topic);
   }
@@ -66,7 +112,10 @@ arrow::Result<StageClients> ConnectStage(const PipelineSpec& spec, const StageSp
                                          Cluster& cluster, const std::shared_ptr<Lake>& lake,
                                          ThreadPool* pool) {
   StageClients clients;
-  ARROW_ASSIGN_OR_RAISE(clients.consumer, MakeConsumer(spec.kafka, {.group = stage.group}));
+  ARROW_ASSIGN_OR_RAISE(
+      clients.consumer,
+      MakeConsumer(spec.kafka,
+                   {.group = stage.group, .pair_partitions = !PrintOf(stage.topology).empty()}));
   if (stage.to_lake) {
     ARROW_ASSIGN_OR_RAISE(clients.committer,
                           MakeLakeCommitter(lake, {spec.name,
@@ -82,7 +131,7 @@ arrow::Result<StageClients> ConnectStage(const PipelineSpec& spec, const StageSp
   if (!stage.exactly_once) client.properties.try_emplace("linger.ms", "1000");
   ProducerOptions options;
   if (stage.exactly_once) options.transactional_id = spec.name + "-" + NewUuid();
-  if (spec.commit_every) options.transaction_timeout_ms += spec.commit_every->count();
+  options.transaction_timeout_ms += CommitEveryMs(spec, stage).value_or(0);
   ARROW_ASSIGN_OR_RAISE(clients.producer, MakeProducer(client, options));
   ARROW_ASSIGN_OR_RAISE(clients.committer,
                         MakeKafkaCommitter(cluster, *clients.consumer, *clients.producer,

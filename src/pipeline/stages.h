@@ -15,6 +15,9 @@ namespace tailrace {
 
 bool WritesTopics(const PipelineSpec& spec);
 
+/// Unset takes the committer's default.
+std::optional<int64_t> CommitEveryMs(const PipelineSpec& spec, const StageSpec& stage);
+
 /// Where the lake stage puts its dead letters.
 std::string RejectsTable(const PipelineSpec& spec);
 

@@ -104,6 +104,8 @@ class KafkaCommitter final : public Committer {
 
   arrow::Result<std::optional<Positions>> Stored() override { return log_.Read(); }
 
+  arrow::Result<std::optional<Positions>> Peek() override { return log_.Peek(); }
+
   arrow::Status Begin(const Positions& start) override {
     return log_.WriteStart(start, /*replaces=*/false);
   }
@@ -147,6 +149,7 @@ class KafkaCommitter final : public Committer {
   bool wants_commit() const override { return false; }
   bool writes_during_commit() const override { return false; }
   bool commits_group_offsets() const override { return producer_.transactional(); }
+  bool fences() const override { return producer_.transactional(); }
   std::vector<std::string> own_topics() const override { return {log_.topic(), rejects_topic_}; }
   int64_t default_commit_every_ms() const override { return 100; }
 

@@ -25,6 +25,7 @@ std::string Encode(std::string_view kind, const Positions& positions) {
   for (const auto& [partition, position] : positions) {
     list.push_back(Json::array({partition.topic, partition.partition, position.next_offset,
                                 position.topic_id, position.rekeyed}));
+    if (!position.state.empty()) list.back().push_back(position.state);
   }
   return Json{{"version", kVersion}, {"kind", kind}, {"positions", std::move(list)}}.dump();
 }
@@ -43,7 +44,8 @@ arrow::Status PositionLog::Apply(const RecordView& record) {
     if (kind == "start" && positions_) return arrow::Status::OK();
     if (kind == "reset" || !positions_) positions_.emplace();
     for (const Json& item : entry.at("positions")) {
-      (*positions_)[{item.at(0), item.at(1)}] = {item.at(2), item.at(3), item.at(4)};
+      (*positions_)[{item.at(0), item.at(1)}] = {item.at(2), item.at(3), item.at(4),
+                                                 item.size() > 5 ? item[5] : Json("")};
     }
     return arrow::Status::OK();
   });
@@ -62,16 +64,17 @@ arrow::Result<std::optional<Positions>> PositionLog::Read() {
   const TopicPartition partition{topic_, 0};
   if (std::exchange(topic_id_, topics.at(topic_).id) != topic_id_) {
     positions_.reset();
+    follower_.reset();
     next_offset_ = 0;
   }
   ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_.OffsetsAt({partition}, kLatestTime));
   if (next_offset_ >= ends.at(partition)) return positions_;
 
-  ClientOptions client = client_;
-  client.properties["fetch.wait.max.ms"] = "5";
-  client.properties.erase("group.instance.id");
-  ARROW_ASSIGN_OR_RAISE(const auto consumer, MakeConsumer(client, {.group = topic_}));
-  ARROW_RETURN_NOT_OK(consumer->Assign({{partition, next_offset_}}));
+  const bool follows = follower_ != nullptr;
+  std::unique_ptr<Consumer> consumer = std::move(follower_);
+  if (!follows) {
+    ARROW_ASSIGN_OR_RAISE(consumer, Follow(/*fetch_wait_ms=*/5));
+  }
   int64_t moved_at_ms = SystemClock().SteadyMs();
   bool held_back = false;
   while (next_offset_ < ends.at(partition)) {
@@ -82,26 +85,54 @@ arrow::Result<std::optional<Positions>> PositionLog::Read() {
                                                "end or time out"
                                              : "cannot be read yet"));
     }
-    const auto polled = consumer->Poll(5);
-    if (polled.status().IsIndexError()) {
-      return arrow::Status::Invalid("topic ", Quoted(topic_),
-                                    " has lost some of this pipeline's positions, so nothing was ",
-                                    "read. It must have cleanup.policy=compact. Delete it, and set "
-                                    "start = \"group:NAME\" to ",
-                                    "go on from the group's offsets");
-    }
-    ARROW_RETURN_NOT_OK(polled.status());
-    for (const Fetched& fetched : polled->batches) {
-      for (int64_t index = 0; index < fetched.records.size(); ++index) {
-        ARROW_RETURN_NOT_OK(Apply(fetched.records[index]));
-      }
-      held_back = fetched.at_end;
-      if (std::exchange(next_offset_, fetched.next_offset) != next_offset_) {
-        moved_at_ms = SystemClock().SteadyMs();
-      }
-    }
+    const int64_t before = next_offset_;
+    ARROW_ASSIGN_OR_RAISE(const auto at_end, Poll(*consumer, 5));
+    held_back = at_end.value_or(held_back);
+    if (next_offset_ != before) moved_at_ms = SystemClock().SteadyMs();
   }
+  if (follows) follower_ = std::move(consumer);
   return positions_;
+}
+
+arrow::Result<std::optional<Positions>> PositionLog::Peek() {
+  constexpr int kFollowerWaitMs = 50;
+  std::unique_ptr<Consumer> consumer = std::move(follower_);
+  if (!consumer) {
+    ARROW_ASSIGN_OR_RAISE(consumer, Follow(kFollowerWaitMs));
+  }
+  ARROW_RETURN_NOT_OK(Poll(*consumer, 0));
+  follower_ = std::move(consumer);
+  return positions_;
+}
+
+arrow::Result<std::unique_ptr<Consumer>> PositionLog::Follow(int fetch_wait_ms) const {
+  ClientOptions client = client_;
+  client.properties["fetch.wait.max.ms"] = std::to_string(fetch_wait_ms);
+  client.properties.erase("group.instance.id");
+  ARROW_ASSIGN_OR_RAISE(auto consumer, MakeConsumer(client, {.group = topic_}));
+  ARROW_RETURN_NOT_OK(consumer->Assign({{{topic_, 0}, next_offset_}}));
+  return consumer;
+}
+
+arrow::Result<std::optional<bool>> PositionLog::Poll(Consumer& consumer, int64_t timeout_ms) {
+  const auto polled = consumer.Poll(timeout_ms);
+  if (polled.status().IsIndexError()) {
+    return arrow::Status::Invalid("topic ", Quoted(topic_),
+                                  " has lost some of this pipeline's positions, so nothing was ",
+                                  "read. It must have cleanup.policy=compact. Delete it, and set "
+                                  "start = \"group:NAME\" to ",
+                                  "go on from the group's offsets");
+  }
+  ARROW_RETURN_NOT_OK(polled.status());
+  std::optional<bool> at_end;
+  for (const Fetched& fetched : polled->batches) {
+    for (int64_t index = 0; index < fetched.records.size(); ++index) {
+      ARROW_RETURN_NOT_OK(Apply(fetched.records[index]));
+    }
+    at_end = fetched.at_end;
+    next_offset_ = fetched.next_offset;
+  }
+  return at_end;
 }
 
 arrow::Status PositionLog::WriteStart(const Positions& positions, bool replaces) {

@@ -7,6 +7,7 @@
 #include <arrow/result.h>
 
 #include "tailrace/kafka/cluster.h"
+#include "tailrace/kafka/consumer.h"
 #include "tailrace/record/position.h"
 
 namespace tailrace {
@@ -24,6 +25,9 @@ class PositionLog {
   /// transaction that wrote to the topic is open, since later commits lie hidden behind it.
   arrow::Result<std::optional<Positions>> Read();
 
+  /// What has reached this process so far. From now on the topic is followed.
+  arrow::Result<std::optional<Positions>> Peek();
+
   /// The first start stands, until one that `replaces` everything before it.
   arrow::Status WriteStart(const Positions& positions, bool replaces);
 
@@ -32,11 +36,15 @@ class PositionLog {
 
  private:
   arrow::Status Apply(const RecordView& record);
+  arrow::Result<std::unique_ptr<Consumer>> Follow(int fetch_wait_ms) const;
+  /// Returns whether the last batch ended at what could be read.
+  arrow::Result<std::optional<bool>> Poll(Consumer& consumer, int64_t timeout_ms);
 
   Cluster& cluster_;
   ClientOptions client_;
   std::string topic_;
   std::optional<Positions> positions_;
+  std::unique_ptr<Consumer> follower_;
   std::string topic_id_;
   int64_t next_offset_ = 0;
 };

@@ -7,6 +7,7 @@
 #include "runtime/group_marks.h"
 #include "tailrace/base/status.h"
 #include "topology/graph.h"
+#include "topology/saved_state.h"
 #include "topology/topic_matcher.h"
 
 namespace tailrace {
@@ -113,14 +114,34 @@ arrow::Result<std::vector<PartitionLag>> ReadLag(Cluster& cluster, const Topics&
   return lags;
 }
 
-arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::string& group,
-                             const std::string& lake_id, const Topics& topics, const Start& where) {
-  ARROW_RETURN_NOT_OK(CheckStopped(cluster, group, "Stop every copy of the pipeline first"));
+arrow::Result<Positions> ResolveReset(Cluster& cluster, const Topics& topics,
+                                      const Positions& stored, const Start& where) {
   ARROW_ASSIGN_OR_RAISE(Positions positions, ResolveStart(cluster, topics, where));
   if (where.kind == Start::Kind::kAvailable) {
-    ARROW_ASSIGN_OR_RAISE(const auto stored, committer.Stored());
-    ARROW_RETURN_NOT_OK(KeepAvailable(cluster, topics, stored.value_or(Positions()), positions));
+    ARROW_RETURN_NOT_OK(KeepAvailable(cluster, topics, stored, positions));
   }
+  return positions;
+}
+
+Positions WithEmptyState(Positions positions) {
+  for (auto& [partition, position] : positions) position.state = SavedState().Encode();
+  return positions;
+}
+
+arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::string& group,
+                             const std::string& lake_id, const Topics& topics, const Start& where) {
+  std::optional<Positions> stored;
+  if (where.kind == Start::Kind::kAvailable) {
+    ARROW_ASSIGN_OR_RAISE(stored, committer.Stored());
+  }
+  ARROW_ASSIGN_OR_RAISE(const Positions positions,
+                        ResolveReset(cluster, topics, stored.value_or(Positions()), where));
+  return ResetPositions(cluster, committer, group, lake_id, positions);
+}
+
+arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::string& group,
+                             const std::string& lake_id, const Positions& positions) {
+  ARROW_RETURN_NOT_OK(CheckStopped(cluster, group, "Stop every copy of the pipeline first"));
   // Offsets in topics that the stage no longer reads would still claim the group for their lake.
   ARROW_ASSIGN_OR_RAISE(const GroupOffsets before, cluster.ReadGroup(group, {}));
   Positions mirrored = positions;

@@ -1,20 +1,22 @@
 #include "tailrace/runtime/runner.h"
 
 #include <algorithm>
-#include <chrono>
 #include <mutex>
 #include <ranges>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "runtime/barrier_gate.h"
 #include "runtime/group_marks.h"
 #include "runtime/job_queue.h"
+#include "runtime/publisher.h"
+#include "runtime/run_end.h"
 #include "runtime/stage_inputs.h"
+#include "runtime/time_keeper.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
-#include "topology/graph.h"
 
 namespace tailrace {
 namespace {
@@ -41,18 +43,28 @@ class StageRunner final : public Runner {
         clock_(*options_.clock),
         commit_every_ms_(options_.commit_every_ms.value_or(committer.default_commit_every_ms())) {}
 
-  ~StageRunner() override {
-    give_up_.request_stop();
-    if (publishing_) publishing_->task.wait();
-  }
+  ~StageRunner() override { give_up_.request_stop(); }
 
   arrow::Status Build(const Topology& topology) {
-    ARROW_ASSIGN_OR_RAISE(
-        execution_, Execution::Make(topology, committer_, waiter_,
-                                    {options_.on_bad_record, options_.max_bad_in_a_row, true}, {}));
+    ARROW_ASSIGN_OR_RAISE(execution_,
+                          Execution::Make(topology, committer_, waiter_,
+                                          {options_.on_bad_record, options_.max_bad_in_a_row, true},
+                                          {options_.pipeline, options_.checkpoints.get(),
+                                           options_.state_budget.get(), &clock_}));
+    state_ = execution_->state();
+    if (state_ && !committer_.fences()) {
+      return ConfigFault(
+          "state and repartitions need exactly-once commits. Give the committer a "
+          "transactional producer");
+    }
     inputs_.emplace(*execution_, cluster_, committer_, options_, consumer_.group());
     jobs_.emplace(*execution_, options_.pool);
-    if (options_.pool) publisher_.emplace(1);
+    end_.emplace(*execution_, cluster_, committer_, options_, held_);
+    publisher_.emplace(cluster_, *inputs_, options_, publish_waiter_);
+    if (state_) time_.emplace(*state_, cluster_, consumer_, committer_, options_, held_, *end_);
+    if (options_.barriers) {
+      barriers_.emplace(*options_.barriers, cluster_, consumer_, held_, state_, clock_);
+    }
     return arrow::Status::OK();
   }
 
@@ -70,14 +82,14 @@ class StageRunner final : public Runner {
       if (!status.IsCancelled() || !stop.stop_requested()) ARROW_RETURN_NOT_OK(status);
     }
     const arrow::Status status = Flush();
+    if (status.ok()) publisher_->Trim();
+    if (status.ok() && done() && time_) time_->LogOpenWindows();
     return IsSetback(status) ? arrow::Status::OK() : status;
   }
 
-  bool done() const override { return options_.until_end && opened_ && backlog_.empty(); }
+  bool done() const override { return end_->done(); }
 
-  Positions positions() const override {
-    return PositionsOf([](const Held& held) { return held.committed; });
-  }
+  Positions positions() const override { return PositionsOf(held_, &Held::committed); }
 
   Metrics metrics() const override {
     const std::scoped_lock lock(metrics_mutex_);
@@ -89,25 +101,6 @@ class StageRunner final : public Runner {
   }
 
  private:
-  /// A partition's progress. Each offset is at or past the one before it.
-  struct Held {
-    Position committed;
-    Position sealed;
-    Position delivered;
-    int64_t read = 0;
-    int64_t end = 0;
-    bool at_end = false;
-    /// Set from when its decoder cannot go on until it has. It is paused until the time comes.
-    bool stuck = false;
-    std::optional<int64_t> parked_until_ms;
-  };
-
-  struct Publishing {
-    Positions next;
-    Tally tally;
-    std::shared_future<arrow::Status> task;
-  };
-
   enum class Recovery : uint8_t { kNone, kRewind, kRejoin };
 
   bool manual() const { return !options_.partitions.empty(); }
@@ -116,12 +109,6 @@ class StageRunner final : public Runner {
   bool IsSetback(const arrow::Status& status) const {
     return FailureOf(status) == Failure::kStale ||
            (FailureOf(status) == Failure::kFenced && !manual());
-  }
-
-  Positions PositionsOf(const auto& which) const {
-    Positions positions;
-    for (const auto& [partition, held] : held_) positions[partition] = which(held);
-    return positions;
   }
 
   /// Makes one attempt at a step that an outage merely puts off. Returns whether it is done.
@@ -151,23 +138,26 @@ class StageRunner final : public Runner {
 
     ARROW_RETURN_NOT_OK(Unpark());
     const int64_t bytes_before = jobs_->bytes();
-    ARROW_ASSIGN_OR_RAISE(const Polled polled, Poll(timeout_ms));
+    ARROW_ASSIGN_OR_RAISE(Polled polled, Poll(timeout_ms));
     if (polled.rebalance) return Answer(*polled.rebalance);
-    Accept(polled.batches);
-    if (commit_every_ms_ == 0 || ReachedBacklog()) {
+    ARROW_RETURN_NOT_OK(Accept(polled.batches));
+    ARROW_RETURN_NOT_OK(PassCut());
+    if (commit_every_ms_ == 0 || end_->Reached()) {
       ARROW_RETURN_NOT_OK(CommitAll());
     } else {
       ARROW_RETURN_NOT_OK(Advance(/*wait=*/jobs_->bytes() - bytes_before < kTrickleBytes));
       ARROW_RETURN_NOT_OK(CommitIfDue());
     }
-    return WatchOtherCopies();
+    ARROW_RETURN_NOT_OK(KeepTime());
+    return Finish();
   }
 
   arrow::Status GetReady() {
     if (recovery_ != Recovery::kNone) ARROW_RETURN_NOT_OK(Recover());
     if (!opened_) {
       ARROW_ASSIGN_OR_RAISE(const Positions stored, inputs_->Open());
-      if (options_.until_end) backlog_ = inputs_->backlog();
+      end_->Begin(inputs_->backlog());
+      if (end_->backlog().empty()) ARROW_RETURN_NOT_OK(end_->Look());
       opened_ = true;
       refresh_at_ms_ = clock_.SteadyMs() + kRefreshEveryMs;
       // The last run may have ended between its commit and the copy. It fails if others run.
@@ -192,7 +182,7 @@ class StageRunner final : public Runner {
   arrow::Status Refresh() {
     ARROW_RETURN_NOT_OK(inputs_->Refresh(positions()));
     const std::vector<std::string> topics = inputs_->topic_names();
-    for (const auto& [partition, end] : backlog_) {
+    for (const auto& [partition, end] : end_->backlog()) {
       if (!std::ranges::contains(topics, partition.topic)) {
         return arrow::Status::Invalid(partition.ToString(), " was deleted before it was read to ",
                                       "its end. What was committed stands. Run again to go on ",
@@ -220,9 +210,9 @@ class StageRunner final : public Runner {
     auto polled = consumer_.Poll(timeout_ms);
     if (!polled.status().IsIndexError()) return polled;
     // Either check can say what happened. If neither does, the offset is there again.
-    const Positions read =
-        PositionsOf([](const Held& held) { return Position{held.read, held.committed.topic_id}; });
-    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckTopicIds(read); }));
+    Positions read = positions();
+    for (auto& [partition, position] : read) position.next_offset = held_.at(partition).read;
+    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckTopics(read); }));
     ARROW_RETURN_NOT_OK(CommitAll());
     // Unless another copy has taken over and read on.
     ARROW_ASSIGN_OR_RAISE(const auto stored, waiter_.RetryFor([&] { return committer_.Stored(); }));
@@ -236,24 +226,30 @@ class StageRunner final : public Runner {
     return Fenced(polled.status().message());
   }
 
-  void Accept(const std::vector<Fetched>& batches) {
+  arrow::Status Accept(std::vector<Fetched>& batches) {
+    if (barriers_) {
+      ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return barriers_->Refresh(!batches.empty()); }));
+    }
     int64_t records = 0;
-    for (const Fetched& fetched : batches) {
+    for (Fetched& fetched : batches) {
       const auto found = held_.find(fetched.records.origin());
-      if (found == held_.end() || found->second.parked_until_ms) continue;
+      if (found == held_.end() || found->second.parked_until_ms || found->second.at_cut) continue;
       Held& held = found->second;
+      if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Clamp(fetched, held));
       if (fetched.next_offset > held.read) jobs_->Push(fetched);
       held.read = std::max(held.read, fetched.next_offset);
       held.end = consumer_.EndOffset(found->first).value_or(held.end);
       held.at_end = fetched.at_end;
-      records += fetched.records.size();
+      if (!inputs_->IsInternal(found->first.topic)) records += fetched.records.size();
     }
     const std::scoped_lock lock(metrics_mutex_);
     metrics_.records_read += records;
     metrics_.lag = 0;
-    for (const Held& held : std::views::values(held_)) {
+    for (const auto& [partition, held] : held_) {
+      if (inputs_->IsInternal(partition.topic)) continue;
       metrics_.lag += std::max<int64_t>(0, held.end - held.read);
     }
+    return arrow::Status::OK();
   }
 
   arrow::Status Answer(const Rebalance& rebalance) {
@@ -262,11 +258,13 @@ class StageRunner final : public Runner {
       for (const TopicPartition& partition : rebalance.partitions) lost += held_.erase(partition);
       if (lost > 0) return Stale("partitions were lost, to another copy or with their topic");
     }
-    if (!rebalance.partitions.empty()) ARROW_RETURN_NOT_OK(CommitAll());
+    if (!rebalance.partitions.empty() || state_) ARROW_RETURN_NOT_OK(CommitAll());
+    if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Reset());
     if (rebalance.kind == Rebalance::Kind::kAssigned) {
       return Attempt([&] { return Take(rebalance.partitions); }).status();
     }
     for (const TopicPartition& partition : rebalance.partitions) held_.erase(partition);
+    if (state_) state_->Release(rebalance.partitions);
     for (const TopicPartition& partition : rebalance.partitions) {
       const auto numbers =
           std::views::keys(held_) | std::views::transform(&TopicPartition::partition);
@@ -277,8 +275,9 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Take(const std::vector<TopicPartition>& partitions) {
-    if (partitions.empty()) return consumer_.Assign({});
+    if (partitions.empty()) return Restore({}) & consumer_.Assign({});
     ARROW_ASSIGN_OR_RAISE(const Positions claimed, inputs_->Claim(partitions));
+    ARROW_RETURN_NOT_OK(Restore(claimed));
     Offsets starts;
     for (const auto& [partition, position] : claimed) starts[partition] = position.next_offset;
     ARROW_RETURN_NOT_OK(consumer_.Assign(starts));
@@ -287,9 +286,19 @@ class StageRunner final : public Runner {
                           inputs_->ends().at(partition)};
     }
     commit_at_ms_ = clock_.SteadyMs() + std::min(kFirstCommitMs, commit_every_ms_);
-    NoteCommitted(claimed);
+    end_->NoteCommitted(claimed);
     Mirror(claimed, 0);
     return arrow::Status::OK();
+  }
+
+  arrow::Status Restore(const Positions& positions) {
+    if (!state_) return arrow::Status::OK();
+    const int64_t began_ms = clock_.SteadyMs();
+    const arrow::Status status = state_->Take(positions);
+    if (!status.ok()) return inputs_->UnlessMovedOn(positions, status);
+    const std::scoped_lock lock(metrics_mutex_);
+    metrics_.restore_ms += clock_.SteadyMs() - began_ms;
+    return status;
   }
 
   /// Whether more records should be read before columns are inferred.
@@ -308,7 +317,7 @@ class StageRunner final : public Runner {
       // Writing on while a commit is stuck would take memory without bound.
       if (!committer_.writes_during_commit() || committer_.wants_commit()) {
         ARROW_RETURN_NOT_OK(Reap(wait ? kStepMs : 0));
-        if (publishing_) break;
+        if (publisher_->busy()) break;
       }
       ARROW_RETURN_NOT_OK(Deliver(*entry));
       if (CommitIsDue()) break;
@@ -356,12 +365,13 @@ class StageRunner final : public Runner {
   }
 
   bool Unsealed() const {
-    return std::ranges::any_of(std::views::values(held_),
-                               [](const Held& held) { return held.delivered != held.sealed; });
+    return std::ranges::any_of(std::views::values(held_), [&](const Held& held) {
+      return held.delivered != held.sealed || (state_ && state_->dirty());
+    });
   }
 
   bool CommitIsDue() const {
-    return !publishing_ && (clock_.SteadyMs() >= commit_at_ms_ || committer_.wants_commit());
+    return !publisher_->busy() && (clock_.SteadyMs() >= commit_at_ms_ || committer_.wants_commit());
   }
 
   arrow::Status CommitIfDue() {
@@ -389,12 +399,20 @@ class StageRunner final : public Runner {
       ARROW_RETURN_NOT_OK(Deliver(*entry));
     }
     ARROW_RETURN_NOT_OK(CommitDelivered());
+    if (Unsealed()) ARROW_RETURN_NOT_OK(CommitDelivered());  // To name a compaction.
     if (metrics_.commits != commits_before) Mirror(positions(), kRefreshEveryMs);
     return arrow::Status::OK();
   }
 
   /// Starts to commit what has been delivered, if anything. No commit may be under way.
   arrow::Status Seal() {
+    StageState::Checkpoint checkpoint;
+    if (state_) {
+      Positions delivered = PositionsOf(held_, &Held::delivered);
+      ARROW_ASSIGN_OR_RAISE(checkpoint, state_->Seal(delivered));
+      for (auto& [partition, held] : held_) held.delivered = delivered.at(partition);
+      tally_ += checkpoint.tally;
+    }
     Positions next;
     for (auto& [partition, held] : held_) {
       if (held.delivered != held.sealed) next[partition] = held.sealed = held.delivered;
@@ -403,34 +421,27 @@ class StageRunner final : public Runner {
     ARROW_ASSIGN_OR_RAISE(std::shared_ptr<Commit> commit,
                           waiter_.RetryFor([&] { return committer_.Seal(next); }));
     commit_at_ms_ = clock_.SteadyMs() + commit_every_ms_;
-    auto publish = [this, next, sealed = std::move(commit)]() mutable {
-      const auto commit = std::move(sealed);  // Gone before the task is seen to end.
-      // librdkafka reads on, unawares, into a topic that was made again.
-      ARROW_RETURN_NOT_OK(publish_waiter_.Retry([&] { return inputs_->CheckTopicIds(next); }));
-      return publish_waiter_.Retry([&] { return commit->Publish(); });
-    };
-    publishing_ = {std::move(next), std::exchange(tally_, {}),
-                   Submit(publisher_ ? &*publisher_ : nullptr, std::move(publish))};
-    return arrow::Status::OK();
+    publisher_->Start(std::move(commit), std::move(checkpoint),
+                      {std::move(next), std::exchange(tally_, {})});
+    if (!state_ || !state_->wants_compaction()) return arrow::Status::OK();
+    ARROW_RETURN_NOT_OK(Reap(std::nullopt));
+    return state_->Compact();
   }
 
   /// Takes in the outcome of the commit under way, if it comes within the time.
   arrow::Status Reap(std::optional<int64_t> timeout_ms) {
-    if (!publishing_ || (timeout_ms && publishing_->task.wait_for(std::chrono::milliseconds(
-                                           *timeout_ms)) != std::future_status::ready)) {
-      return arrow::Status::OK();
-    }
-    const Publishing published = *std::exchange(publishing_, std::nullopt);
-    ARROW_RETURN_NOT_OK(published.task.get());
-    for (const auto& [partition, position] : published.next) {
+    ARROW_ASSIGN_OR_RAISE(const auto published, publisher_->Reap(timeout_ms));
+    if (!published) return arrow::Status::OK();
+    for (const auto& [partition, position] : published->next) {
       if (held_.contains(partition)) held_[partition].committed = position;
     }
-    NoteCommitted(published.next);
-    Mirror(published.next, 0);
+    end_->NoteCommitted(published->next);
+    Mirror(published->next, 0);
     setbacks_ = 0;
     const std::scoped_lock lock(metrics_mutex_);
-    metrics_.committed += published.tally;
+    metrics_.committed += published->tally;
     ++metrics_.commits;
+    if (state_) metrics_.checkpoint_bytes = state_->checkpoint_bytes();
     return arrow::Status::OK();
   }
 
@@ -440,41 +451,40 @@ class StageRunner final : public Runner {
     ARROW_UNUSED(consumer_.Commit(MarkedOffsets(committed, options_.lake_id), timeout_ms));
   }
 
-  void NoteCommitted(const Positions& committed) {
-    std::erase_if(backlog_, [&](const auto& end) {
-      const auto position = committed.find(end.first);
-      return position != committed.end() && position->second.next_offset >= end.second;
-    });
+  /// Moves a run with `until_end` on to its next step, if it is time.
+  arrow::Status Finish() {
+    while (end_->WantsLook(clock_.SteadyMs())) {
+      ARROW_RETURN_NOT_OK(CommitAll());
+      ARROW_RETURN_NOT_OK(
+          Attempt([&] { return time_ ? time_->Settle(/*now=*/true) : arrow::Status::OK(); }));
+      ARROW_RETURN_NOT_OK(CommitAll());
+      ARROW_RETURN_NOT_OK(Attempt([&] { return end_->Look(); }));
+    }
+    return arrow::Status::OK();
   }
 
-  /// Whether all of the backlog that this process holds has been read, but not committed.
-  bool ReachedBacklog() const {
-    bool holds_some = false;
-    for (const auto& [partition, end] : backlog_) {
-      const auto held = held_.find(partition);
-      if (held == held_.end()) continue;
-      if (held->second.read < end) return false;
-      holds_some = true;
+  arrow::Status KeepTime() {
+    if (!time_) return arrow::Status::OK();
+    if (!publisher_->busy()) {
+      ARROW_RETURN_NOT_OK(Attempt([&] { return time_->Settle(/*now=*/false); }));
     }
-    return holds_some;
+    if (time_->Pace()) commit_at_ms_ = 0;
+    const std::string& held_by = time_->Watch();
+    const std::scoped_lock lock(metrics_mutex_);
+    metrics_.held_by = held_by;
+    metrics_.state_bytes = state_->state_bytes();
+    return arrow::Status::OK();
   }
 
-  arrow::Status WatchOtherCopies() {
-    constexpr int64_t kWatchEveryMs = 500;
-    const auto is_held = [&](const TopicPartition& partition) { return held_.contains(partition); };
-    if (backlog_.empty() || std::ranges::any_of(std::views::keys(backlog_), is_held)) {
-      return arrow::Status::OK();
-    }
-    if (!watch_at_ms_) watch_at_ms_ = clock_.SteadyMs() + kWatchEveryMs;
-    if (clock_.SteadyMs() < *watch_at_ms_) return arrow::Status::OK();
-    watch_at_ms_.reset();
+  arrow::Status PassCut() {
+    const Cut* cut = barriers_ ? barriers_->Aligned() : nullptr;
+    if (!cut) return arrow::Status::OK();
     ARROW_RETURN_NOT_OK(CommitAll());
-    return Attempt([&] {
-             ARROW_ASSIGN_OR_RAISE(const auto stored, committer_.Stored());
-             NoteCommitted(stored.value_or(Positions()));
-             return arrow::Status::OK();
-           })
-        .status();
+    // A decoder that is waiting may have sent its partition back.
+    if (!barriers_->Aligned()) return arrow::Status::OK();
+    if (state_) state_->KeepCut(cut->epoch, options_.barriers->keep_epochs);
+    ARROW_RETURN_NOT_OK(CommitAll());
+    return barriers_->Pass();
   }
 
   /// After any failure there is one way on: drop what is in memory and go back to the last commit.
@@ -503,7 +513,7 @@ class StageRunner final : public Runner {
   arrow::Status Recover() {
     ARROW_ASSIGN_OR_RAISE(const Positions stored, committer_.Rewind());
     execution_->Rewind();
-    NoteCommitted(stored);
+    end_->NoteCommitted(stored);
     Offsets offsets;
     for (auto& [partition, held] : held_) {
       if (stored.contains(partition)) held.committed = stored.at(partition);
@@ -511,11 +521,13 @@ class StageRunner final : public Runner {
       offsets[partition] = held.read;
     }
     if (recovery_ == Recovery::kRewind) {
+      ARROW_RETURN_NOT_OK(Restore(positions()));
       ARROW_RETURN_NOT_OK(consumer_.Seek(offsets));
     } else {
       held_.clear();
       ARROW_RETURN_NOT_OK(manual() ? consumer_.Unassign(options_.partitions) : consumer_.Rejoin());
     }
+    if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Reset());
     recovery_ = Recovery::kNone;
     commit_at_ms_ = 0;  // So that the first batch counts, whatever befalls the next.
     return arrow::Status::OK();
@@ -539,24 +551,23 @@ class StageRunner final : public Runner {
   std::unique_ptr<Execution> execution_;
   std::optional<StageInputs> inputs_;
   std::optional<JobQueue> jobs_;
-  /// Apart from the pool, whose threads a commit must not hold while it waits.
-  std::optional<ThreadPool> publisher_;
+  StageState* state_ = nullptr;
+  std::optional<RunEnd> end_;
+  std::optional<TimeKeeper> time_;
+  std::optional<BarrierGate> barriers_;
+  std::optional<Publisher> publisher_;
 
   bool opened_ = false;
   std::vector<std::string> subscribed_;
-  std::map<TopicPartition, Held> held_;
-  /// With `until_end`: the ends that are not known to be committed.
-  Offsets backlog_;
+  HeldPartitions held_;
   /// Of what is delivered but not sealed.
   Tally tally_;
-  std::optional<Publishing> publishing_;
   Recovery recovery_ = Recovery::kNone;
   /// Since the last commit.
   int64_t setbacks_ = 0;
   int64_t commit_at_ms_ = 0;
   int64_t refresh_at_ms_ = 0;
   std::optional<int64_t> sample_until_ms_;
-  std::optional<int64_t> watch_at_ms_;
 
   mutable std::mutex metrics_mutex_;
   Metrics metrics_;
@@ -567,6 +578,7 @@ class StageRunner final : public Runner {
 arrow::Result<std::unique_ptr<Runner>> Runner::Make(const Topology& topology, Cluster& cluster,
                                                     Consumer& consumer, Committer& committer,
                                                     RunnerOptions options) {
+  if (options.pipeline.empty()) options.pipeline = consumer.group();
   auto runner = std::make_unique<StageRunner>(cluster, consumer, committer, std::move(options));
   ARROW_RETURN_NOT_OK(runner->Build(topology));
   return runner;

@@ -11,6 +11,7 @@
 #include "tailrace/base/status.h"
 #include "tailrace/runtime/positions.h"
 #include "topology/graph.h"
+#include "topology/placement.h"
 
 namespace tailrace {
 namespace {
@@ -42,6 +43,12 @@ arrow::Status CheckIds(const Positions& positions, const std::map<std::string, T
   return arrow::Status::OK();
 }
 
+TopicSizes SizesOf(const std::map<std::string, TopicInfo>& topics) {
+  TopicSizes sizes;
+  for (const auto& [name, info] : topics) sizes[name] = info.partitions;
+  return sizes;
+}
+
 }  // namespace
 
 StageInputs::StageInputs(Execution& execution, Cluster& cluster, Committer& committer,
@@ -53,6 +60,9 @@ StageInputs::StageInputs(Execution& execution, Cluster& cluster, Committer& comm
       group_(std::move(group)),
       own_topics_(options.own_topics) {
   own_topics_.append_range(committer.own_topics());
+  for (const auto& exchange : ExchangesOf(execution.topology())) {
+    internal_[own_topics_.emplace_back(exchange->TopicIn(options.pipeline))] = exchange;
+  }
 }
 
 std::vector<std::string> StageInputs::topic_names() const {
@@ -64,10 +74,61 @@ arrow::Status StageInputs::FindAll() {
   return arrow::Status::OK();
 }
 
+/// Each gets as many partitions as the largest topic behind it, for good.
+arrow::Status StageInputs::CreateInternalTopics() {
+  if (internal_.empty()) return arrow::Status::OK();
+  const auto names = std::ranges::to<std::vector>(std::views::keys(internal_));
+  ARROW_ASSIGN_OR_RAISE(internal_topics_, cluster_.DescribeTopics(names));
+  for (const auto& [name, exchange] : internal_) {
+    if (internal_topics_.contains(name)) continue;
+    ARROW_RETURN_NOT_OK(CheckTopicName(name));
+    int32_t partitions = 0;
+    for (const Source& root : exchange->roots) {
+      ARROW_ASSIGN_OR_RAISE(const Topics topics, FindTopics(cluster_, root, own_topics_));
+      for (const auto& [topic, info] : topics) partitions = std::max(partitions, info.partitions);
+    }
+    if (partitions == 0) {
+      if (options_.until_end && topics_.empty()) return arrow::Status::OK();
+      return Retryable("no topic that " + Quoted(exchange->node) + " reads exists yet");
+    }
+    ARROW_RETURN_NOT_OK(cluster_.CreateTopic(name, exchange->gathers ? 1 : partitions,
+                                             {{"cleanup.policy", "delete"},
+                                              {"max.message.bytes", "8000000"},
+                                              {"retention.bytes", "-1"},
+                                              {"retention.ms", "-1"},
+                                              {"segment.bytes", "67108864"}}));
+  }
+  if (internal_topics_.size() == names.size()) return arrow::Status::OK();
+  ARROW_ASSIGN_OR_RAISE(internal_topics_, cluster_.DescribeTopics(names));
+  if (internal_topics_.size() < names.size()) return Retryable("internal topics are being created");
+  // A producer asks only once a second about a topic that it found missing.
+  ARROW_RETURN_NOT_OK(cluster_.OffsetsAt(PartitionsOf(internal_topics_), kLatestTime));
+  return FindAll();
+}
+
+arrow::Status StageInputs::TellState(const Positions& stored) {
+  if (!execution_.state()) return arrow::Status::OK();
+  TopicSizes sizes = SizesOf(topics_);
+  sizes.merge(SizesOf(internal_topics_));
+  return execution_.state()->SetTopics(sizes, stored);
+}
+
+std::string StageInputs::FirstState() const { return execution_.state() ? FreshState() : ""; }
+
+arrow::Status StageInputs::UnlessMovedOn(const Positions& positions, const arrow::Status& failure) {
+  if (FailureOf(failure) != Failure::kOther) return failure;
+  ARROW_ASSIGN_OR_RAISE(const auto stored, committer_.Stored());
+  for (const auto& [partition, position] : stored.value_or(Positions())) {
+    if (!positions.contains(partition) || positions.at(partition) == position) continue;
+    return Fenced(partition.ToString() + " has been taken over by another process");
+  }
+  return failure;
+}
+
 arrow::Status StageInputs::ReportMissingTopics() {
   for (const Topology::Entry& entry : execution_.topology().entries()) {
     const auto* source = RoleOf<Source>(entry);
-    if (!source) continue;
+    if (!source || source->exchange) continue;
     for (const std::string& topic : source->topics) {
       if (topics_.contains(topic) || reported_missing_.contains(topic)) continue;
       ARROW_ASSIGN_OR_RAISE(const auto existing, cluster_.ListTopics());
@@ -143,6 +204,7 @@ arrow::Result<Positions> StageInputs::StartPositions() {
     for (const auto& [partition, position] : *start) {
       Position& kept = positions.try_emplace(partition, position).first->second;
       kept.next_offset = std::min(kept.next_offset, position.next_offset);
+      kept.state = FirstState();
     }
   }
   return positions;
@@ -166,7 +228,14 @@ arrow::Status StageInputs::Begin() {
       });
   if (!takes_group_over) ARROW_RETURN_NOT_OK(CheckGroup(/*is_new=*/true));
   ARROW_ASSIGN_OR_RAISE(const Positions start, StartPositions());
-  ARROW_RETURN_NOT_OK(CheckRange(start));
+  const auto names_a_group = [](const Topology::Entry& entry) {
+    const auto* source = RoleOf<Source>(entry);
+    return source && source->start && source->start->kind == Start::Kind::kGroup;
+  };
+  // Any other start has just been read from the broker.
+  if (std::ranges::any_of(execution_.topology().entries(), names_a_group)) {
+    ARROW_RETURN_NOT_OK(CheckRange(start));
+  }
   ARROW_RETURN_NOT_OK(PrepareOutputs());
   if (takes_group_over) {
     ARROW_RETURN_NOT_OK(cluster_.WriteGroup(group_, MarkedOffsets(start, options_.lake_id)));
@@ -177,6 +246,7 @@ arrow::Status StageInputs::Begin() {
 arrow::Result<Positions> StageInputs::Open() {
   ARROW_RETURN_NOT_OK(FindAll());
   ARROW_RETURN_NOT_OK(ReportMissingTopics());
+  ARROW_RETURN_NOT_OK(CreateInternalTopics());
   if (!first_topics_) first_topics_ = topics_;
   if (topics_.empty()) {
     if (!options_.until_end) return Retryable("no topic that the pipeline reads exists yet");
@@ -191,8 +261,10 @@ arrow::Result<Positions> StageInputs::Open() {
     if (!stored) return begun.ok() ? Retryable("the first positions are not stored yet") : begun;
   }
   ARROW_RETURN_NOT_OK(CheckGroup(/*is_new=*/false));
-  std::erase_if(*stored, [&](const auto& entry) { return !topics_.contains(entry.first.topic); });
+  ARROW_RETURN_NOT_OK(CheckSamePlan(execution_.topology(), *stored));
   ARROW_RETURN_NOT_OK(CheckIds(*stored, topics_));
+  ARROW_RETURN_NOT_OK(TellState(*stored));
+  std::erase_if(*stored, [&](const auto& entry) { return !topics_.contains(entry.first.topic); });
   ARROW_RETURN_NOT_OK(NoteBacklog(*stored));
   ARROW_RETURN_NOT_OK(PrepareOutputs());
   return *std::move(stored);
@@ -225,6 +297,8 @@ arrow::Status StageInputs::Refresh(const Positions& held) {
   ARROW_RETURN_NOT_OK(FindAll());
   ARROW_RETURN_NOT_OK(CheckIds(held, topics_));
   ARROW_RETURN_NOT_OK(ReportMissingTopics());
+  ARROW_RETURN_NOT_OK(StageState::CheckSizes(held, SizesOf(topics_)));
+  ARROW_RETURN_NOT_OK(TellState());
   return CheckGroup(/*is_new=*/false);
 }
 
@@ -236,24 +310,31 @@ arrow::Result<Positions> StageInputs::Claim(const std::vector<TopicPartition>& p
   ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_.OffsetsAt(existing, kEarliestTime));
   Positions beginnings;
   for (const auto& [partition, offset] : starts) {
-    beginnings[partition] = {offset, topics.at(partition.topic).id};
+    beginnings[partition] = {offset, topics.at(partition.topic).id, false, FirstState()};
   }
+  for (const auto& [name, info] : topics) topics_[name] = info;
+  ARROW_RETURN_NOT_OK(TellState());
   ARROW_ASSIGN_OR_RAISE(Positions claimed, committer_.Claim(beginnings));
   ARROW_RETURN_NOT_OK(CheckIds(claimed, topics));
-  ARROW_RETURN_NOT_OK(CheckRange(claimed));
+  ARROW_RETURN_NOT_OK(CheckRange(claimed, starts));
   return claimed;
 }
 
-arrow::Status StageInputs::CheckTopicIds(const Positions& positions) const {
+arrow::Status StageInputs::CheckTopics(const Positions& positions) const {
   ARROW_ASSIGN_OR_RAISE(const Topics topics,
                         cluster_.DescribeTopics(TopicsOf(PartitionsIn(positions))));
-  return CheckIds(positions, topics);
+  return CheckIds(positions, topics) & StageState::CheckSizes(positions, SizesOf(topics));
 }
 
 arrow::Status StageInputs::CheckRange(const Positions& positions) {
-  const std::vector<TopicPartition> partitions = PartitionsIn(positions);
-  ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_.OffsetsAt(partitions, kEarliestTime));
-  ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_.OffsetsAt(partitions, kLatestTime));
+  ARROW_ASSIGN_OR_RAISE(const Offsets starts,
+                        cluster_.OffsetsAt(PartitionsIn(positions), kEarliestTime));
+  return CheckRange(positions, starts);
+}
+
+arrow::Status StageInputs::CheckRange(const Positions& positions, const Offsets& starts) {
+  ARROW_ASSIGN_OR_RAISE(const Offsets ends,
+                        cluster_.OffsetsAt(PartitionsIn(positions), kLatestTime));
   for (const auto& [partition, position] : positions) {
     const int64_t start = starts.at(partition);
     const int64_t end = ends_[partition] = ends.at(partition);

@@ -35,8 +35,14 @@ class StageInputs {
   /// Takes partitions over.
   arrow::Result<Positions> Claim(const std::vector<TopicPartition>& partitions);
 
-  /// Fails if a topic was made again since `positions` were read. Any thread may call it.
-  arrow::Status CheckTopicIds(const Positions& positions) const;
+  /// Fails if a topic was made again since `positions` were read, or has more partitions than their
+  /// state is shared among. Any thread may call this, and the next.
+  arrow::Status CheckTopics(const Positions& positions) const;
+  bool IsInternal(const std::string& topic) const { return internal_.contains(topic); }
+
+  /// `failure` to restore `positions`; or fenced, if it is because another process has moved on
+  /// from them and swept their checkpoints.
+  arrow::Status UnlessMovedOn(const Positions& positions, const arrow::Status& failure);
 
   /// Fails unless each position is within its partition, whose end it notes.
   arrow::Status CheckRange(const Positions& positions);
@@ -51,6 +57,10 @@ class StageInputs {
   using Topics = std::map<std::string, TopicInfo>;
 
   arrow::Status FindAll();
+  arrow::Status CreateInternalTopics();
+  arrow::Status TellState(const Positions& stored = {});
+  arrow::Status CheckRange(const Positions& positions, const Offsets& starts);
+  std::string FirstState() const;
   arrow::Status ReportMissingTopics();
   arrow::Status CheckGroup(bool is_new);
   arrow::Status PrepareOutputs();
@@ -65,6 +75,9 @@ class StageInputs {
   const RunnerOptions& options_;
   std::string group_;
   std::vector<std::string> own_topics_;
+  std::map<std::string, std::shared_ptr<const Exchange>> internal_;
+  /// The internal topics, which it may only write.
+  Topics internal_topics_;
   Topics topics_;
   /// A topic that was not among these came after the start, whatever `start` says.
   std::optional<Topics> first_topics_;

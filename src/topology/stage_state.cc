@@ -117,7 +117,7 @@ arrow::Status CheckSamePlan(const Topology& topology, const Positions& stored) {
   return arrow::Status::OK();
 }
 
-std::string FolderOf(const TopicPartition& partition) {
+std::string BlobFolderOf(const TopicPartition& partition) {
   return fmt::format("{}-{}", partition.topic, partition.partition);
 }
 
@@ -302,7 +302,7 @@ arrow::Status StageState::Take(const Positions& positions) {
     if (!options_.store || (nodes.empty() && held.saved.cuts.empty())) continue;
     ARROW_ASSIGN_OR_RAISE(held.cuts, ReadKeptCuts(*options_.store, held.saved));
     ARROW_ASSIGN_OR_RAISE(const auto blobs,
-                          Catching([&] { return options_.store->List(FolderOf(partition)); }));
+                          Catching([&] { return options_.store->List(BlobFolderOf(partition)); }));
     held.blobs.insert_range(blobs);
   }
   std::erase_if(suspects_, [&](const auto& suspect) { return !held_.contains(suspect.first); });
@@ -328,7 +328,7 @@ arrow::Status StageState::Restore(int node, const TopicPartition& partition) {
     return flow_->Weigh(*instance);
   };
   arrow::Status status =
-      ReadBlobs(*options_.store, instance->saved.chain.NamesIn(FolderOf(partition)), visit);
+      ReadBlobs(*options_.store, instance->saved.chain.NamesIn(BlobFolderOf(partition)), visit);
   if (status.ok()) status = Catching([&] { return visit.end(instance->saved.watermark_us); });
   if (status.IsOutOfMemory()) return status;
   ARROW_RETURN_NOT_OK(At(Describe(entry), status));
@@ -352,6 +352,11 @@ arrow::Status StageState::Advance() {
 void StageState::KeepCut(int64_t epoch, int keep_epochs) {
   cut_ = {epoch, keep_epochs};
   dirty_ = true;
+}
+
+bool StageState::Keeps(const TopicPartition& partition, int64_t epoch) const {
+  const KeptCuts& cuts = held_.at(partition).cuts;
+  return !cuts.empty() && cuts.rbegin()->first >= epoch;
 }
 
 bool StageState::IsChainLong(const Flow::Instance& instance, const Writer& writer) const {
@@ -397,7 +402,7 @@ arrow::Status StageState::Save(int node, const TopicPartition& partition, bool f
     bytes += blob.size();
     const Chain one{{{writer.name, writer.next, writer.next}}};
     ++writer.next;
-    const std::string name = one.NamesIn(FolderOf(partition))[0];
+    const std::string name = one.NamesIn(BlobFolderOf(partition))[0];
     return AddBlob(held, name, blob.Finish(name));
   };
   const auto save = [&](int32_t part, const arrow::RecordBatch& batch) {
@@ -428,7 +433,7 @@ arrow::Status StageState::SaveCut(const TopicPartition& partition, Held& held, P
   BlobWriter blob;
   ARROW_ASSIGN_OR_RAISE(const auto batch, AsBatch(held.cuts));
   ARROW_RETURN_NOT_OK(blob.AddBatch(0, *batch));
-  held.saved.cuts = fmt::format("{}/cuts-{}", FolderOf(partition), NewWriterName());
+  held.saved.cuts = fmt::format("{}/cuts-{}", BlobFolderOf(partition), NewWriterName());
   held.may_have_garbage = true;
   return AddBlob(held, held.saved.cuts, blob.Finish(held.saved.cuts));
 }
@@ -438,7 +443,7 @@ arrow::Status StageState::CollectGarbage(const TopicPartition& partition, Held& 
   std::set<std::string> needed = {held.saved.cuts};
   const auto need = [&](const SavedState& saved) {
     for (const auto& [name, node] : saved.nodes) {
-      needed.insert_range(node.chain.NamesIn(FolderOf(partition)));
+      needed.insert_range(node.chain.NamesIn(BlobFolderOf(partition)));
     }
   };
   need(held.saved);
@@ -455,7 +460,10 @@ arrow::Status StageState::CollectGarbage(const TopicPartition& partition, Held& 
 
 arrow::Result<StageState::Checkpoint> StageState::Seal(Positions& positions) {
   Checkpoint checkpoint;
-  if (!dirty_ || positions.empty()) return checkpoint;
+  if (!dirty_ || positions.empty()) {
+    for (const auto& [partition, position] : positions) held_.at(partition).position = position;
+    return checkpoint;
+  }
   ARROW_RETURN_NOT_OK(flow_->Advance(std::nullopt));
   ARROW_RETURN_NOT_OK(flow_->Flush());
   bool moves_any = false;
@@ -474,7 +482,9 @@ arrow::Result<StageState::Checkpoint> StageState::Seal(Positions& positions) {
     }
     held.saved.plan = plan_;
     clocks_.Save(partition, held.saved);
-    if (cut_ && options_.store) ARROW_RETURN_NOT_OK(SaveCut(partition, held, position));
+    if (cut_ && options_.store && !Keeps(partition, cut_->first)) {
+      ARROW_RETURN_NOT_OK(SaveCut(partition, held, position));
+    }
     const size_t garbage_before = checkpoint.garbage.size();
     if (std::exchange(held.may_have_garbage, false)) {
       ARROW_RETURN_NOT_OK(CollectGarbage(partition, held, checkpoint.garbage));

@@ -30,7 +30,7 @@ std::string FreshState();
 arrow::Status CheckSamePlan(const Topology& topology, const Positions& stored);
 
 /// The folder with a partition's blobs.
-std::string FolderOf(const TopicPartition& partition);
+std::string BlobFolderOf(const TopicPartition& partition);
 
 /// A partition's position at each cut that it keeps, by epoch.
 using KeptCuts = std::map<int64_t, Position>;
@@ -79,6 +79,7 @@ class StageState {
   /// For partitions whose state is all committed. If they are all that is held, it stays in memory
   /// until the next `Take`, and nothing else may be called before that or `Clear`.
   void Release(const std::vector<TopicPartition>& partitions);
+  bool is_released() const { return !held_.empty() && held_.begin()->second.released; }
   /// Drops everything.
   void Clear();
 
@@ -92,6 +93,8 @@ class StageState {
   arrow::Result<Checkpoint> Seal(Positions& held);
   /// Has the next `Seal` keep the positions that it makes, as the cut `epoch`.
   void KeepCut(int64_t epoch, int keep_epochs);
+  /// Whether a partition has kept that cut, or a later one.
+  bool Keeps(const TopicPartition& partition, int64_t epoch) const;
 
   /// Whether a large state needs a full checkpoint. Call `Compact` once the commit has ended and
   /// before anything is delivered, so that no transaction waits for it. The next commit names it.

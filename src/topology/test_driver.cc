@@ -114,6 +114,16 @@ struct TestDriver::State {
   }
 
   arrow::Status TakeNewPartitions() {
+    // Topics that share a node's state are as large as the largest, though some be left empty.
+    const Topology& topology = execution->topology();
+    for (int node = 0; node < std::ssize(topology.entries()); ++node) {
+      const auto* stateful = RoleOf<Stateful>(topology.entries()[node]);
+      if (!stateful || stateful->combines) continue;
+      const std::vector<std::string> topics = TopicsBehind(topology, node);
+      int32_t most = 0;
+      for (const std::string& topic : topics) most = std::max(most, sizes[topic]);
+      for (const std::string& topic : topics) sizes[topic] = most;
+    }
     Positions added;
     for (const auto& [topic, count] : sizes) {
       for (int32_t partition = 0; partition < count; ++partition) {
@@ -126,19 +136,10 @@ struct TestDriver::State {
     return stage()->Take(added);
   }
 
-  /// Makes sure that `origin` exists, and its like in the topics that share state with its own.
   arrow::Status Grow(const TopicPartition& origin) {
     if (!stage() || positions.contains(origin)) return arrow::Status::OK();
     ARROW_RETURN_NOT_OK(Commit());
-    const Topology& topology = execution->topology();
     sizes[origin.topic] = origin.partition + 1;
-    for (int node = 0; node < std::ssize(topology.entries()); ++node) {
-      const auto* stateful = RoleOf<Stateful>(topology.entries()[node]);
-      if (!stateful || stateful->combines) continue;
-      const std::vector<std::string> topics = TopicsBehind(topology, node);
-      if (!std::ranges::contains(topics, origin.topic)) continue;
-      for (const std::string& topic : topics) sizes[topic] = origin.partition + 1;
-    }
     return TakeNewPartitions();
   }
 

@@ -19,9 +19,6 @@ namespace tailrace {
 /// Returns some of a source's records, or none if its topics are empty.
 using Sampler = std::function<arrow::Result<std::vector<Records>>(const SourceSpec&)>;
 
-/// Returns what `Source::partitions` should be.
-using PartitionCounter = std::function<arrow::Result<int32_t>(const SourceSpec&)>;
-
 struct Plan {
   /// Sources, views and sinks have their own names in it.
   Topology topology;
@@ -56,11 +53,15 @@ struct StageSpec {
 
 /// The stage for the table sinks, then the one for the topic sinks; either may be missing.
 std::vector<StageSpec> StagesOf(const PipelineSpec& spec);
+/// The same with its plan's `topology`, whose repartitions need the topic stage too.
+std::vector<StageSpec> StagesOf(const PipelineSpec& spec, const Topology& topology);
 
-/// The topics that the pipeline makes for its own use.
-std::vector<std::string> InternalTopics(const PipelineSpec& spec);
+/// The topics that the pipeline makes for its own use. Those for state need its planned `stages`.
+std::vector<std::string> InternalTopics(const PipelineSpec& spec,
+                                        const std::vector<StageSpec>& stages = {});
 
 /// Those, and its sinks' topics.
-std::vector<std::string> OwnTopics(const PipelineSpec& spec);
+std::vector<std::string> OwnTopics(const PipelineSpec& spec,
+                                   const std::vector<StageSpec>& stages = {});
 
 }  // namespace tailrace

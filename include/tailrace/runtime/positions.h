@@ -54,4 +54,16 @@ arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::
                              const std::string& lake_id,
                              const std::map<std::string, TopicInfo>& topics, const Start& where);
 
+/// The same, to `positions` as they are, state included.
+arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::string& group,
+                             const std::string& lake_id, const Positions& positions);
+
+/// Where `ResetPositions` would move a stage that is at `stored`.
+arrow::Result<Positions> ResolveReset(Cluster& cluster,
+                                      const std::map<std::string, TopicInfo>& topics,
+                                      const Positions& stored, const Start& where);
+
+/// `positions` without their state, so that a stage with any stateful nodes may go on from them.
+Positions WithEmptyState(Positions positions);
+
 }  // namespace tailrace

@@ -1,0 +1,187 @@
+#include "pipeline/state_setup.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include <arrow/type.h>
+#include <arrow/type_traits.h>
+#include <arrow/util/io_util.h>
+
+#include "base/storage.h"
+#include "base/text.h"
+#include "tailrace/base/status.h"
+#include "tailrace/record/metadata.h"
+#include "topology/graph.h"
+#include "topology/placement.h"
+
+namespace tailrace {
+namespace {
+
+bool StoresInKafka(const PipelineSpec& spec) {
+  return !spec.state || spec.state->store.empty() || Lower(spec.state->store) == "kafka";
+}
+
+/// The least of this process's cgroups' limits, in either version, and the machine's memory.
+int64_t AvailableMemory() {
+  int64_t least = arrow::internal::GetTotalMemoryBytes();
+  const auto heed = [&](const std::filesystem::path& file) {
+    int64_t bytes = 0;
+    if (std::ifstream(file) >> bytes) least = std::min(least, bytes);
+  };
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::") && !line.contains(":memory:")) continue;
+    for (std::filesystem::path group = line.substr(line.rfind(':') + 1);;
+         group = group.parent_path()) {
+      heed("/sys/fs/cgroup" / group.relative_path() / "memory.max");
+      heed("/sys/fs/cgroup/memory" / group.relative_path() / "memory.limit_in_bytes");
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return least;
+}
+
+}  // namespace
+
+void CheckStateKeys(const PipelineSpec& spec, Problems& problems) {
+  constexpr int64_t kMostCuts = 10'000;
+  for (const SourceSpec& source : spec.sources) {
+    if (!source.partitioned_by.empty() && !source.topic_pattern.empty()) {
+      problems.Add({"source", source.name, "partitioned_by"},
+                   "a pattern may come to match any topic, so this cannot be promised of it. List "
+                   "the topics, or remove this");
+    }
+  }
+  if (!spec.state) return;
+  if (!StoresInKafka(spec))
+    problems.Check({"state", "store"}, FolderOf(spec.state->store).status());
+  for (const auto& [name, value] : spec.state->s3) {
+    problems.Check({"state", "s3", name}, CheckS3Setting(name, value));
+  }
+  if (spec.state->keep_cuts && (spec.state->keep_cuts < 1 || spec.state->keep_cuts > kMostCuts)) {
+    problems.Add({"state", "keep_cuts"}, "this is a number of cuts, from 1 to 10,000");
+  }
+  if (!spec.state->barrier_group.empty() && !CheckTopicName(spec.state->barrier_group).ok()) {
+    problems.Add({"state", "barrier_group"},
+                 "use up to 249 letters, digits, dots, dashes and underscores");
+  }
+}
+
+void SetStateKeys(const SourceSpec& spec, Source& source) {
+  source.partitioned_by = spec.partitioned_by;
+  if (!spec.max_delay) return;
+  EventTime& time = source.time.emplace(spec.max_delay->count(), spec.time, spec.time_unit);
+  if (spec.idle_after) time.idle_after_ms = spec.idle_after->count();
+  if (spec.max_ahead) time.max_ahead_ms = spec.max_ahead->count();
+}
+
+arrow::Result<SinkSpec> KeyedByGroup(SinkSpec sink, const Topology& topology, Node parent) {
+  if (!sink.key.empty()) return sink;
+  ARROW_ASSIGN_OR_RAISE(const StreamFacts facts, topology.FactsOf(parent));
+  for (const std::string& column : facts.key) sink.key.emplace_back(PayloadName(column));
+  if (sink.key.empty() && sink.key_format && !facts.changing) {
+    return ConfigFault("key_format needs key, the columns to make keys of. Add it, or remove this");
+  }
+  if (sink.key.size() > 1 && sink.key_format == KeyFormat::kText) {
+    return ConfigFault("a text key is one column, and its group has several. Remove key_format");
+  }
+  ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(parent));
+  if (sink.key.size() == 1 && !sink.key_format && schema &&
+      arrow::is_nested(schema->GetFieldByName(facts.key[0])->type()->id())) {
+    sink.key_format = KeyFormat::kJson;
+  }
+  return sink;
+}
+
+bool HasStatefulNodes(const Topology& topology) {
+  return std::ranges::any_of(topology.entries(), RoleOf<Stateful>);
+}
+
+arrow::Status CountPartitions(const PipelineSpec& spec, Cluster& cluster, Topology& topology) {
+  if (!HasStatefulNodes(topology)) return arrow::Status::OK();
+  const auto uncounted = ExchangesOf(Placed(topology));
+  std::vector<Topology::Entry> entries = topology.entries();
+  std::vector<Source*> sources;
+  std::vector<std::string> names;
+  for (Topology::Entry& entry : entries) {
+    auto* source = std::get_if<Source>(&entry.role);
+    if (source) names.append_range(sources.emplace_back(source)->topics);
+  }
+  for (const auto& exchange : uncounted) names.push_back(exchange->TopicIn(spec.name));
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  std::erase_if(names, [](const std::string& name) { return !CheckTopicName(name).ok(); });
+  ARROW_ASSIGN_OR_RAISE(auto topics, cluster.DescribeTopics(names));
+  for (Source* source : sources) {
+    if (source->topics.empty()) continue;
+    const int32_t count = topics[source->topics[0]].partitions;
+    const auto agrees = [&](const std::string& name) { return topics[name].partitions == count; };
+    if (std::ranges::all_of(source->topics, agrees)) source->partitions = count;
+  }
+  // A topic that did not exist at the first start may have come to have one partition.
+  const auto counted = ExchangesOf(Placed(Topology(entries)));
+  for (const auto& exchange : uncounted) {
+    if (topics[exchange->TopicIn(spec.name)].partitions == 0 ||
+        std::ranges::contains(counted, exchange->suffix, &Exchange::suffix)) {
+      continue;
+    }
+    for (Source* source : sources) {
+      if (std::ranges::contains(exchange->roots, source->topics, &Source::topics)) {
+        source->partitions = 0;
+      }
+    }
+  }
+  topology = Topology(std::move(entries));
+  return arrow::Status::OK();
+}
+
+std::string StateTopic(const PipelineSpec& spec, const StageSpec& stage) {
+  if (!StoresInKafka(spec)) return "";
+  return spec.name + (stage.to_lake ? "-tables-state" : "-state");
+}
+
+arrow::Result<std::shared_ptr<CheckpointStore>> StoreFor(const PipelineSpec& spec,
+                                                         const StageSpec& stage) {
+  if (!StoresInKafka(spec)) {
+    ARROW_ASSIGN_OR_RAISE(const std::string folder, FolderOf(spec.state->store));
+    return MakeFileStore(folder + spec.name + "/" + stage.name,
+                         spec.state->s3.empty() && spec.lake ? spec.lake->s3 : spec.state->s3);
+  }
+  int32_t partitions = 1;
+  for (const Topology::Entry& entry : stage.topology.entries()) {
+    const auto* source = RoleOf<Source>(entry);
+    if (!source) continue;
+    for (const Source& root : source->exchange ? source->exchange->roots : std::vector{*source}) {
+      constexpr int32_t kGuess = 4;
+      partitions = std::max(partitions, root.partitions > 0 ? root.partitions : kGuess);
+    }
+  }
+  return MakeTopicStore(spec.kafka, StateTopic(spec, stage), partitions);
+}
+
+std::string BarrierGroup(const PipelineSpec& spec) {
+  return spec.state && !spec.state->barrier_group.empty() ? spec.state->barrier_group : spec.name;
+}
+
+std::optional<BarrierOptions> BarriersFor(const PipelineSpec& spec, const StageSpec& stage,
+                                          const std::vector<StageSpec>& stages) {
+  const auto has_exchange = [](const StageSpec& any) { return !ExchangesOf(any.topology).empty(); };
+  if (!KeepsState(stage.topology) || std::ranges::any_of(stages, has_exchange)) return std::nullopt;
+  BarrierOptions options{BarrierGroup(spec), spec.kafka};
+  options.required = spec.state && !spec.state->barrier_group.empty();
+  if (spec.state && spec.state->keep_cuts) {
+    options.keep_epochs = static_cast<int>(*spec.state->keep_cuts);
+  }
+  return options;
+}
+
+std::shared_ptr<StateBudget> BudgetFor(int64_t memory_limit_bytes) {
+  // Code, clients and batches on their way take the rest; and a table that grows is briefly held
+  // at both sizes.
+  constexpr int64_t kOtherBytes = 192 << 20;
+  const int64_t limit = memory_limit_bytes > 0 ? memory_limit_bytes : AvailableMemory();
+  return std::make_shared<StateBudget>(std::max(limit / 8, (limit - kOtherBytes) / 2));
+}
+
+}  // namespace tailrace
