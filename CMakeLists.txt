@@ -16,6 +16,7 @@ find_package(CLI11 REQUIRED)
 find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(roaring REQUIRED)
 find_package(simdjson REQUIRED)
@@ -44,11 +45,11 @@ target_include_directories(tailrace
   PRIVATE src)
 target_link_libraries(tailrace
   PUBLIC Arrow::arrow_shared ArrowCompute::arrow_compute_shared nlohmann_json::nlohmann_json
-  PRIVATE Parquet::parquet_shared cpr::cpr fmt::fmt simdjson::simdjson
+  PRIVATE Parquet::parquet_shared cpr::cpr fmt::fmt OpenSSL::Crypto simdjson::simdjson
           spdlog::spdlog SQLiteCpp tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${DUCKDB_LIBRARY} ${PQ_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
-# Only tests use it, and optimising its HTTP server takes a minute.
-set_source_files_properties(src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
+# They are on no hot path, and optimising their HTTP server takes a minute.
+set_source_files_properties(src/http/server.cc src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
 # Their headers lie beside the others, and their flags only matter on Windows.
 target_link_libraries(tailrace
   PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:roaring::roaring>

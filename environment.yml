@@ -24,6 +24,7 @@ dependencies:
   - librdkafka=2.14
   - simdjson=4.6
   - nlohmann_json=3.12
+  - openssl=3
   - libprotobuf=7.35
   - cpr=1.14
   - cpp-httplib=0.43

@@ -89,10 +89,11 @@ std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
 
 }  // namespace
 
-arrow::Status Check(const std::string& file, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
+arrow::Status Check(const FileArguments& file, bool json) {
+  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file, Brokers::kOptional));
   ARROW_ASSIGN_OR_RAISE(Plan plan,
                         RetryBriefly([&] { return CheckPipeline(draft.spec, draft.problems); }));
+  if (draft.spec.connector && draft.problems.empty()) ARROW_RETURN_NOT_OK(CheckConnector(draft));
   if (draft.problems.empty()) {
     if (HasStatefulNodes(plan.topology)) {
       ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(draft.spec.kafka));
@@ -109,6 +110,7 @@ arrow::Status Check(const std::string& file, bool json) {
               "views and sinks name are unchecked. Give it `columns` to check them now",
               Quoted(source)));
     }
+    if (draft.spec.connector) return PrintConnector(draft.spec, json);
     return json ? PrintJson(Dump(PlanJson(draft.spec, plan))) : Print(PlanText(draft.spec, plan));
   }
   if (json) {

@@ -185,10 +185,26 @@ class Verb {
     Text("--message", "NAME", options.message, "A Protobuf message (default: the first)");
   }
 
-  void File(std::string& file) { Text("FILE", "", file, "A pipeline file (.toml)")->required(); }
+  void File(FileArguments& file) {
+    Text("FILE", "", file.path,
+         "A pipeline file (.toml), or a Kafka Connect config (.json, .properties)")
+        ->required();
+    Worker(file.worker);
+  }
+
+  void Worker(connect::WorkerArguments& worker) {
+    Text("-b,--brokers", "HOST:PORT", worker.brokers,
+         "For connectors: Kafka brokers, comma-separated")
+        ->check([](const std::string& brokers) { return CheckBrokers(brokers).message(); });
+    Text("--worker", "FILE", worker.file, "For connectors: a Kafka Connect worker's properties");
+  }
+
+  void Threads(JobOptions& options) {
+    constexpr int kMostThreads = 1024;
+    Number("--threads", options.threads, kMostThreads, "Worker threads (default: every core)");
+  }
 
   void Job(JobArguments& job) {
-    constexpr int kMostThreads = 1024;
     Flag("--until-end", job.options.until_end,
          "Stop once all that the topics held at the start is committed");
     Flag("--drain", job.options.drain, "The same, then close every window");
@@ -198,7 +214,7 @@ class Verb {
            [&job](const std::string& text) {
              return ParseSize(text, job.options.memory_limit_bytes);
            });
-    Number("--threads", job.options.threads, kMostThreads, "Worker threads (default: every core)");
+    Threads(job.options);
     Text("--summary", "FILE", job.summary_file, "Write counts of committed work here at exit");
   }
 
@@ -221,6 +237,7 @@ class CommandLine {
     AddFileVerbs();
     AddTail();
     AddProduce();
+    AddConnect();
     AddLake();
   }
 
@@ -319,15 +336,22 @@ class CommandLine {
 
   void AddFileVerbs() {
     constexpr int64_t kMostPreviewed = 100'000;
-    Verb run = Add("run", "Run a pipeline file",
-                   {"tailrace run shop.toml", "tailrace run shop.toml --until-end --json"},
-                   [this] { return cli::Run(file_, job_, json_); });
+    Verb run =
+        Add("run", "Run a pipeline file or a Kafka Connect config",
+            {"tailrace run shop.toml", "tailrace run shop.toml --until-end --json",
+             "tailrace run sink.json --worker connect-distributed.properties"},
+            [this] { return print_config_ ? PrintConfig(file_) : cli::Run(file_, job_, json_); });
     run.File(file_);
+    run.Flag("--print-config", print_config_,
+             "Print a connector's config as a pipeline file instead");
     run.Job(job_);
 
     Verb check = Add("check", "List a pipeline file's faults, or else its stages and schemas",
-                     {"tailrace check shop.toml"}, [this] { return Check(file_, json_); });
+                     {"tailrace check shop.toml"},
+                     [this] { return print_config_ ? PrintConfig(file_) : Check(file_, json_); });
     check.File(file_);
+    check.Flag("--print-config", print_config_,
+               "Print a connector's config as a pipeline file instead");
 
     Verb preview = Add(
         "preview", "Show what each sink would get from some records",
@@ -372,6 +396,18 @@ class CommandLine {
              return ConfigFault(Quoted(text) + " is not an epoch. Give one from --list, or latest");
            })
         ->excludes(list);
+  }
+
+  void AddConnect() {
+    Verb verb = Add("connect", "Run connectors, managed through Kafka Connect's REST API",
+                    {"tailrace connect -b localhost:9092",
+                     "tailrace connect --worker connect-distributed.properties"},
+                    [this] { return Connect(connect_, json_); });
+    verb.Worker(connect_.worker);
+    verb.Text("--http", "HOST:PORT", connect_.address, "Where to listen (default 127.0.0.1:8083)");
+    verb.Text("--http-credentials", "FILE", connect_.credentials_file,
+              "Lines of USER:PASSWORD; needed for any address but loopback");
+    verb.Threads(connect_.options);
   }
 
   void AddTail() {
@@ -431,7 +467,9 @@ class CommandLine {
       "tailrace"};
   std::map<std::string, std::function<arrow::Status()>> actions_;
   bool json_ = false;
-  std::string file_;
+  FileArguments file_;
+  bool print_config_ = false;
+  ConnectArguments connect_;
   JobArguments job_;
   std::optional<Start> reset_;
   bool drop_state_ = false;

@@ -54,8 +54,8 @@ arrow::Status Restore(const PipelineSpec& spec, std::optional<int64_t> epoch, bo
 
 }  // namespace
 
-arrow::Status ManageCuts(const std::string& file, const CutArguments& arguments, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
+arrow::Status ManageCuts(const FileArguments& file, const CutArguments& arguments, bool json) {
+  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
   ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
   if (arguments.list) return List(draft.spec, json);

@@ -53,9 +53,9 @@ std::string ToText(const StageOffsets& stage) {
 
 }  // namespace
 
-arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset,
+arrow::Status ShowOffsets(const FileArguments& file, const std::optional<Start>& reset,
                           bool drop_state, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
+  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
   ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
   if (reset || drop_state) {

@@ -108,9 +108,9 @@ arrow::Result<PreviewOptions> OptionsOf(const PreviewArguments& arguments) {
 
 }  // namespace
 
-arrow::Status Preview(const std::string& file, const PreviewArguments& arguments, bool json) {
+arrow::Status Preview(const FileArguments& file, const PreviewArguments& arguments, bool json) {
   ARROW_ASSIGN_OR_RAISE(const PreviewOptions options, OptionsOf(arguments));
-  ARROW_ASSIGN_OR_RAISE(const PipelineDraft draft, ReadPipelineFile(file));
+  ARROW_ASSIGN_OR_RAISE(const PipelineDraft draft, ReadDraft(file));
   ARROW_ASSIGN_OR_RAISE(const PreviewResult result,
                         RetryBriefly([&] { return PreviewPipeline(draft, options); }));
   Report report;

@@ -72,8 +72,8 @@ arrow::Status RunJob(PipelineDraft draft, const JobArguments& arguments, bool js
 
 }  // namespace
 
-arrow::Status Run(const std::string& file, const JobArguments& arguments, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadPipelineFile(file));
+arrow::Status Run(const FileArguments& file, const JobArguments& arguments, bool json) {
+  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
   return RunJob(std::move(draft), arguments, json);
 }
 

@@ -7,6 +7,7 @@
 
 #include <arrow/status.h>
 
+#include "cli/connect.h"
 #include "pipeline/line_encoder.h"
 #include "tailrace/pipeline/job.h"
 #include "tailrace/pipeline/spec.h"
@@ -70,14 +71,14 @@ struct ProduceArguments {
 // `json` asks for machine-readable results.
 arrow::Status Demo(const DemoArguments& arguments, bool json);
 arrow::Status Ingest(const IngestArguments& arguments, const JobArguments& job, bool json);
-arrow::Status Run(const std::string& file, const JobArguments& arguments, bool json);
-arrow::Status Check(const std::string& file, bool json);
-arrow::Status Preview(const std::string& file, const PreviewArguments& arguments, bool json);
+arrow::Status Run(const FileArguments& file, const JobArguments& arguments, bool json);
+arrow::Status Check(const FileArguments& file, bool json);
+arrow::Status Preview(const FileArguments& file, const PreviewArguments& arguments, bool json);
 arrow::Status Tail(const TailArguments& arguments, bool json);
 arrow::Status Produce(const ProduceArguments& arguments, bool json);
-arrow::Status ShowOffsets(const std::string& file, const std::optional<Start>& reset,
+arrow::Status ShowOffsets(const FileArguments& file, const std::optional<Start>& reset,
                           bool drop_state, bool json);
-arrow::Status ManageCuts(const std::string& file, const CutArguments& arguments, bool json);
+arrow::Status ManageCuts(const FileArguments& file, const CutArguments& arguments, bool json);
 
 /// Parses the command line and runs its verb.
 arrow::Status RunCommand(int argc, char** argv);

@@ -141,8 +141,12 @@ arrow::Result<bool> Catalog::CheckFormat(Transaction& transaction) const {
         place_, " has DuckLake version ", Quoted(version), ", and Tailrace writes only ",
         kDuckLakeVersion, ". Nothing was changed. ",
         version < kDuckLakeVersion
-            ? "Upgrade it by attaching it in DuckDB 1.5.2 or a later 1.5 with AUTOMATIC_MIGRATION, "
-              "after which older DuckDBs, and the Java connector, cannot use it"
+            ? "To migrate it: 1. Drain and stop its writers, since older DuckDBs and the Java "
+              "connector "
+              "cannot use it afterwards. 2. Back up the catalog. 3. In DuckDB 1.5.2 or a later "
+              "1.5, run "
+              "ATTACH 'ducklake:CATALOG' AS lake (AUTOMATIC_MIGRATION true); with this catalog for "
+              "CATALOG. 4. Start Tailrace again"
             : "Use another lake, or a Tailrace that knows this version");
   }
   ARROW_ASSIGN_OR_RAISE(const std::string encrypted, ReadSetting(transaction, "encrypted"));

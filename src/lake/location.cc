@@ -54,7 +54,32 @@ bool IsSecret(const std::string& keyword) {
   return keyword.contains("password") || keyword.contains("secret") || keyword.ends_with("_key");
 }
 
-/// Registers the secrets among them. libpq's own account of a fault may quote one.
+std::string ConnectionText(const Keywords& keywords) {
+  std::vector<std::string> pairs;
+  for (const auto& [keyword, value] : keywords) {
+    const bool plain =
+        !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
+    pairs.push_back(plain ? keyword + "=" + value
+                          : fmt::format("{}='{}'", keyword,
+                                        ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
+  }
+  return fmt::format("postgres:{}", fmt::join(pairs, " "));
+}
+
+bool IsSameFolder(const std::string& left, const std::string& right) {
+  const auto left_folder = FolderOf(left);
+  const auto right_folder = FolderOf(right);
+  if (!left_folder.ok() || !right_folder.ok()) return false;
+  if (IsRemote(*left_folder) && IsRemote(*right_folder)) {
+    return *BucketUrl::Parse(*left_folder) == *BucketUrl::Parse(*right_folder);
+  }
+  std::error_code ignored;
+  return *left_folder == *right_folder || fs::equivalent(left, right, ignored);
+}
+
+}  // namespace
+
+// libpq's own account of a fault may quote a secret.
 std::optional<Keywords> ParseConnection(const std::string& connection) {
   const std::unique_ptr<PQconninfoOption, decltype(&PQconninfoFree)> options(
       PQconninfoParse(connection.c_str(), nullptr), PQconninfoFree);
@@ -80,31 +105,6 @@ std::optional<Keywords> ParseConnection(const std::string& connection) {
   }
   return keywords;
 }
-
-std::string ConnectionText(const Keywords& keywords) {
-  std::vector<std::string> pairs;
-  for (const auto& [keyword, value] : keywords) {
-    const bool plain =
-        !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
-    pairs.push_back(plain ? keyword + "=" + value
-                          : fmt::format("{}='{}'", keyword,
-                                        ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
-  }
-  return fmt::format("postgres:{}", fmt::join(pairs, " "));
-}
-
-bool IsSameFolder(const std::string& left, const std::string& right) {
-  const auto left_folder = FolderOf(left);
-  const auto right_folder = FolderOf(right);
-  if (!left_folder.ok() || !right_folder.ok()) return false;
-  if (IsRemote(*left_folder) && IsRemote(*right_folder)) {
-    return *BucketUrl::Parse(*left_folder) == *BucketUrl::Parse(*right_folder);
-  }
-  std::error_code ignored;
-  return *left_folder == *right_folder || fs::equivalent(left, right, ignored);
-}
-
-}  // namespace
 
 std::optional<size_t> CatalogPathStart(const std::string& catalog) {
   const auto prefix = PrefixOf(catalog);

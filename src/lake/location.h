@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -24,6 +25,10 @@ struct Location {
 
 /// Where the path starts in a catalog that is a file.
 std::optional<size_t> CatalogPathStart(const std::string& catalog);
+
+/// A PostgreSQL connection string's keywords, if it is well formed. Registers the secrets among
+/// them.
+std::optional<std::map<std::string, std::string>> ParseConnection(const std::string& connection);
 
 /// A failure is a configuration fault.
 arrow::Result<Location> Locate(const LakeOptions& options);

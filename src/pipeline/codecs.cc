@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "pipeline/connect/connector.h"
 #include "pipeline/schema_file.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
@@ -25,6 +26,7 @@ arrow::Result<std::optional<SchemaText>> SchemaIn(const std::string& path, Forma
 arrow::Result<std::shared_ptr<Decoder>> FormatDecoder(const SourceSpec& source,
                                                       std::shared_ptr<Registry> registry,
                                                       bool infer_nested) {
+  if (!source.connect.empty()) return connect::DecoderOf(source, std::move(registry));
   const bool infer = source.columns.empty();
   arrow::FieldVector columns;
   for (const std::string& declaration : infer ? source.column_types : source.columns) {

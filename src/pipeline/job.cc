@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "pipeline/connect/takeover.h"
 #include "pipeline/stages.h"
 #include "pipeline/state_setup.h"
 #include "pipeline/total_metrics.h"
@@ -50,7 +51,7 @@ class PipelineJob::State {
           status.message() + ". Records that were not committed will be read again");
       return arrow::Status::OK();
     }
-    return status;
+    return spec_.connector ? connect::InConnectsWords(status) : status;
   }
 
   JobMetrics metrics() const {
@@ -66,6 +67,8 @@ class PipelineJob::State {
 
  private:
   arrow::Status Prepare() {
+    if (spec_.connector)
+      ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return connect::TakeOver(spec_, problems_); }));
     const auto registry = RegistryFor(spec_.kafka);
     ARROW_ASSIGN_OR_RAISE(Plan plan, waiter_.RetryFor([&] {
       return CheckPipeline(spec_, problems_, registry.ValueOr(nullptr));
@@ -147,6 +150,9 @@ class PipelineJob::State {
     options.barriers = BarriersFor(spec_, stage, stages);
     if (lake_) options.lake_id = lake_->id();
     options.own_topics = OwnTopics(spec_, stages);
+    if (spec_.connector) {
+      options.check_group = [this] { return connect::CheckNoTask(*cluster_, spec_.name); };
+    }
     options.pool = &*pool_;
     options.give_up = give_up_.get_token();
     return options;

@@ -22,11 +22,6 @@ const std::vector<Feature>& Features() {
       {"showing and replaying rejects",
        "Query the table tailrace_rejects, or tail the topic <name>-rejects",
        {{kVerb, {"rejects"}}}},
-      {"Kafka Connect",
-       "Use `ingest`, or `run` with a .toml pipeline file",
-       {{kVerb, {"connect"}},
-        {kFlag, {"run --brokers", "run --worker"}},
-        {kFileExtension, {".json", ".properties"}}}},
       {"monitoring", "Leave it out", {{kFlag, {"ingest --http", "run --http"}}}},
   };
   return features;

@@ -12,7 +12,6 @@ namespace tailrace {
 enum class Scope : uint8_t {
   kVerb,
   kFlag,  ///< After its verb: "run --drain".
-  kFileExtension,
   kTopKey,
   kKafkaKey,
   kLakeKey,

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "codec/connect/table_columns.h"
 #include "pipeline/codecs.h"
 #include "pipeline/keyed_tables.h"
 #include "pipeline/lineage.h"
@@ -199,6 +200,10 @@ class Planner {
       TableSink table{sink.table, sink.metadata, as_json};
       table.partition_by = sink.partition_by;
       SetKeying(spec_, lineage_, sink, table);
+      if (source && !source->connect.empty() && !sink.key.empty()) {
+        table.insert_only = {std::string(connect::kInsertedAt)};
+        table.ignores_tombstones = true;
+      }
       topology.AddSink(name, std::move(table), parent);
     } else if (source && source->format == Format::kBytes && sink.format == Format::kBytes &&
                source->compression == Compression::kNone && compression == Compression::kNone &&

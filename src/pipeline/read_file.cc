@@ -312,8 +312,6 @@ PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) 
 }
 
 arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
-  const std::string extension = Lower(std::filesystem::path(path).extension().string());
-  ARROW_RETURN_NOT_OK(At(path, RefuseIfNotYet(Scope::kFileExtension, extension)));
   std::ifstream file(path, std::ios::binary);
   std::string text(kPipelineFileMaxBytes + 1, '\0');
   if (!file || file.read(text.data(), std::ssize(text)).bad()) {

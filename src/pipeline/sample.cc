@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "pipeline/connect/connector.h"
 #include "pipeline/topic_reader.h"
 #include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
@@ -61,7 +62,10 @@ arrow::Result<std::vector<Records>> ReadSome(TopicReader reader, int64_t max_rec
 }  // namespace
 
 Source Undecoded(const SourceSpec& source) {
-  return {.topics = source.topics, .topic_pattern = source.topic_pattern, .start = source.start};
+  Source undecoded = {
+      .topics = source.topics, .topic_pattern = source.topic_pattern, .start = source.start};
+  if (source.route) undecoded.route = std::bind_front(&ConnectorRoute::TableOf, source.route);
+  return undecoded;
 }
 
 arrow::Result<std::vector<Records>> SampleSource(const PipelineSpec& spec, const SourceSpec& source,

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "lake/location.h"
 #include "pipeline/codecs.h"
+#include "pipeline/connect/connector.h"
 #include "pipeline/lookups.h"
 #include "pipeline/not_yet.h"
 #include "pipeline/stages.h"
@@ -70,6 +71,7 @@ class SpecChecker {
   }
 
   void CheckTop() {
+    if (spec_.connector) return;  // Its name is only a group's, and it sets none of the rest.
     if (spec_.name.empty()) {
       Missing({}, "name", "Add name = \"...\" at the top; it names the pipeline's consumer group");
     } else if (!CheckTopicName(ReplaceAll(spec_.name, kLakePlaceholder, "01234567") + "-positions")
@@ -176,6 +178,7 @@ class SpecChecker {
       }
     }
     problems_.Check({"source", source.name, "topic_pattern"}, CheckPattern(source.topic_pattern));
+    if (!source.connect.empty()) connect::CheckSource(source, problems_);
     CheckDecoding(source);
     CheckSchemaKeys(section, source.format, source.schema, source.framing);
     Refuse(section,

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "pipeline/connect/connector.h"
+#include "pipeline/connect/dead_letter_topic.h"
 #include "pipeline/lineage.h"
 #include "pipeline/state_setup.h"
 #include "tailrace/runtime/kafka_committer.h"
@@ -102,6 +104,9 @@ std::vector<std::string> InternalTopics(const PipelineSpec& spec,
 
 std::vector<std::string> OwnTopics(const PipelineSpec& spec, const std::vector<StageSpec>& stages) {
   std::vector<std::string> topics = InternalTopics(spec, stages);
+  if (spec.connector && spec.connector->dead_letters) {
+    topics.push_back(spec.connector->dead_letters->topic);
+  }
   for (const SinkSpec& sink : spec.sinks) {
     if (!sink.topic.empty()) topics.push_back(sink.topic);
   }
@@ -117,13 +122,10 @@ arrow::Result<StageClients> ConnectStage(const PipelineSpec& spec, const StageSp
       MakeConsumer(spec.kafka,
                    {.group = stage.group, .pair_partitions = !PrintOf(stage.topology).empty()}));
   if (stage.to_lake) {
-    ARROW_ASSIGN_OR_RAISE(clients.committer,
-                          MakeLakeCommitter(lake, {spec.name,
-                                                   stage.name,
-                                                   stage.rejects_to,
-                                                   pool,
-                                                   {},
-                                                   spec.commit_rows.value_or(INT64_MAX)}));
+    LakeCommitterOptions options{spec.name, stage.name, stage.rejects_to, pool};
+    options.commit_rows = spec.commit_rows.value_or(INT64_MAX);
+    ARROW_ASSIGN_OR_RAISE(options.send_rejects, connect::MakeDeadLetterSender(spec.connector));
+    ARROW_ASSIGN_OR_RAISE(clients.committer, MakeLakeCommitter(lake, std::move(options)));
     return clients;
   }
   ClientOptions client = spec.kafka;

@@ -40,8 +40,14 @@ bool AppendParts(const RecordView& record, std::vector<Header> context, int64_t 
 
 }  // namespace
 
+std::vector<Header> OwnContext(const LetterFacts& facts) {
+  return {{"krabka.error.class", facts.reason},   {"krabka.error.message", facts.detail},
+          {"krabka.source.topic", facts.topic},   {"krabka.source.partition", facts.partition},
+          {"krabka.source.offset", facts.offset}, {"tailrace.node", facts.node}};
+}
+
 arrow::Result<Records> DeadLetters(const Rejects& rejects, const std::string& topic,
-                                   const TopicRules& rules) {
+                                   const TopicRules& rules, const LetterContext& context_of) {
   const int64_t max_bytes = rules.max_message_bytes;
   const int64_t now_ms = SystemClock().WallUs() / 1000;
   const TopicPartition& origin = rejects.input.origin();
@@ -53,12 +59,8 @@ arrow::Result<Records> DeadLetters(const Rejects& rejects, const std::string& to
     RecordView record = rejects.input[fault.index];
     const std::string offset = std::to_string(record.offset);
     const std::string detail = Printable(rejects.faults.detail(fault).substr(0, kMaxDetailBytes));
-    std::vector<Header> context = {{"krabka.error.class", ReasonName(fault.reason)},
-                                   {"krabka.error.message", detail},
-                                   {"krabka.source.topic", origin.topic},
-                                   {"krabka.source.partition", partition},
-                                   {"krabka.source.offset", offset},
-                                   {"tailrace.node", rejects.node}};
+    std::vector<Header> context = context_of(
+        {origin.topic, partition, offset, rejects.node, ReasonName(fault.reason), detail});
     const std::string timestamp = std::to_string(record.timestamp_ms);
     if (!rules.TakesTime(record.timestamp_ms, now_ms)) {
       context.emplace_back("tailrace.timestamp", timestamp);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
+#include <vector>
 
 #include <arrow/result.h>
 
@@ -17,8 +19,25 @@ inline int64_t SizeOf(const RecordView& record) {
          std::ssize(record.headers);
 }
 
-/// The rejects as records for `topic`, by its `rules`, as in docs/guarantees.md.
+/// What a dead letter's headers can say, as text.
+struct LetterFacts {
+  std::string_view topic;
+  std::string_view partition;
+  std::string_view offset;
+  std::string_view node;
+  std::string_view reason;
+  std::string_view detail;
+};
+
+/// Returns the headers to add, which must stay valid until the next call.
+using LetterContext = std::function<std::vector<Header>(const LetterFacts&)>;
+
+/// Those in docs/guarantees.md.
+std::vector<Header> OwnContext(const LetterFacts& facts);
+
+/// The rejects as records for `topic`, by its `rules`.
 arrow::Result<Records> DeadLetters(const Rejects& rejects, const std::string& topic,
-                                   const TopicRules& rules);
+                                   const TopicRules& rules,
+                                   const LetterContext& context_of = OwnContext);
 
 }  // namespace tailrace

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 import pytest
+from connect_support import Sink
 from lake_support import Feed
 from registry_support import Job
 
@@ -102,6 +103,12 @@ def feed(kafka, lake, tailrace, tmp_path):
 def job(kafka, lake, tailrace, tmp_path):
     """Makes a `Job`: a pipeline with a registry's URL, a source and a sink."""
     return functools.partial(Job, kafka, lake, tailrace, tmp_path)
+
+
+@pytest.fixture
+def sink(kafka, lake, tailrace, tmp_path):
+    """Makes a `Sink`: a connector's config, from a new topic to a table of `lake`."""
+    return functools.partial(Sink, kafka, lake, tailrace, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -33,10 +33,10 @@ def test_version_and_help(tailrace):
 @pytest.mark.parametrize(
     "words",
     [
-        *["rejects", "cut", "connect"],
+        *["rejects", "cut"],
         *[f"{v} {flag}" for v in ["ingest", "run"] for flag in ["--drain", "--http"]],
         *[f"{verb} --memory-limit" for verb in ["ingest", "run"]],
-        *["run --brokers", "run --worker", "offsets --drop-state"],
+        *["offsets --drop-state"],
     ],
 )
 def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
@@ -55,8 +55,6 @@ def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
         ("run missing.toml", "No such file"),
         ("run .", "Is a directory"),
         ("run /dev/zero", "larger than 1 MiB"),
-        ("run sink.json", '".json" is not supported yet'),
-        ("check sink.properties", '".properties" is not supported yet'),
         ("offsets a.toml --reset soon", "Use earliest, latest"),
         ("preview a.toml --input orders", "SOURCE=FILE"),
         ("demo --input missing.jsonl", "No such file"),
