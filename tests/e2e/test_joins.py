@@ -21,7 +21,8 @@ VIEWS = {
         ON a.k = b.k AND b.t BETWEEN a.t - INTERVAL 1 SECOND AND a.t + INTERVAL 3 SECOND
         AND (a.id + b.id) % 3 > 0""",
     "ranked": """SELECT id, other, row_number() OVER (PARTITION BY window_start, k
-        ORDER BY id DESC, other) AS place FROM tumble(joined, INTERVAL 5 SECOND) QUALIFY place <= 2""",
+        ORDER BY id DESC, other) AS place FROM tumble(joined, INTERVAL 5 SECOND)
+        QUALIFY place <= 2""",
 }
 
 

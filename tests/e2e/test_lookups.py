@@ -19,7 +19,8 @@ SAVED = {
     "mac.csv": CLEAN.replace("\n", "\r").rstrip(),
     "titled.csv": "People,,,,\n\n" + CLEAN.replace("\n2", "\n\n2") + "  \n",
     "german.csv": "sep=;\nid;name;zip;rate;active;\n1;Zoë;007;1,5;true;\n2;Ng, A;10;;false;\n",
-    "typed.csv": "ID | Name | zip | rate | active\n1 | Zoë | 007 | 1.50 | true\n2 | Ng, A | 10 | | false",
+    "typed.csv": "ID | Name | zip | rate | active\n1 | Zoë | 007 | 1.50 | true\n"
+    "2 | Ng, A | 10 | | false",
     "quoted.csv": '"id","name","zip","rate","active"\n"1","Zoë","007","1.5","true"\n'
     '"2","Ng, A","10","","false"\n',
     "unicode.tsv": CLEAN.replace(",", "\t").replace("Ng\t", "Ng,").encode("utf-16"),
