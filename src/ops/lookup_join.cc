@@ -5,6 +5,7 @@
 
 #include <arrow/array/array_base.h>
 #include <arrow/record_batch.h>
+#include <arrow/util/byte_size.h>
 
 #include "duck/scalar.h"
 #include "ops/join_layout.h"
@@ -21,6 +22,8 @@ namespace {
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using Id = RowStore::Id;
+
+constexpr int64_t kMostBytes = 32 << 20;
 
 /// Computes one side's keys.
 class KeyFormulas {
@@ -257,12 +260,23 @@ class BatchJoiner {
       KeepAt(meeting, ids_);
     }
     if (plan_.pads) Pad(complete);
+    ARROW_RETURN_NOT_OK(CheckSize());
     ARROW_ASSIGN_OR_RAISE(auto columns, plan_.layout.Columns(gather));
     forward_.push_back(
         arrow::RecordBatch::Make(plan_.layout.output(), std::ssize(rows_), std::move(columns)));
     rows_.clear();
     ids_.clear();
     return arrow::Status::OK();
+  }
+
+  /// All of a batch's results are held at once, so a large batch must come again in halves.
+  arrow::Status CheckSize() {
+    const int64_t rows = batch_.num_rows();
+    for (const Id id : ids_) bytes_ += contents_.store.bytes(id);
+    pairs_ += std::ssize(ids_);
+    const int64_t repeated = pairs_ > rows ? (pairs_ - rows) * (arrow::util::ReferencedBufferSize(batch_).ValueOr(0) / rows) : 0;
+    if (bytes_ + repeated <= kMostBytes) return arrow::Status::OK();
+    return arrow::Status::CapacityError("its matches in the look-up table take more than ", kMostBytes >> 20, " MiB, which is the limit");
   }
 
   /// Puts the rows without a match in their places among the pairs.
@@ -287,6 +301,8 @@ class BatchJoiner {
   arrow::RecordBatchVector& forward_;
   std::vector<int32_t> rows_;
   std::vector<Id> ids_;
+  int64_t pairs_ = 0;
+  int64_t bytes_ = 0;
   int32_t next_row_ = 0;  // The first that has not been emitted.
 };
 

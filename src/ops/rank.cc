@@ -75,14 +75,10 @@ class RankProcessor final : public StatefulProcessor {
     for (uint32_t key = 0; full && key < groups_.size(); ++key) {
       if (groups_[key].finished) finished.push_back(key);
     }
-    const auto schema = arrow::schema({{"key", arrow::binary()}});
-    for (std::span<const uint32_t> rest = finished; !rest.empty();) {
-      const auto some = rest.first(std::min<size_t>(rest.size(), Emitter::kBatchRows));
-      rest = rest.subspan(some.size());
-      ARROW_RETURN_NOT_OK(save(kFinishedKeysPart, *arrow::RecordBatch::Make(schema, std::ssize(some),
-                                                                            {keys_.ToArray(some)})));
-    }
-    return arrow::Status::OK();
+    const auto bytes_of = [&](uint32_t key) { return keys_.key(key).size(); };
+    return InBatches(finished, bytes_of, [&](std::span<const uint32_t> some) {
+      return save(kFinishedKeysPart, *UnnamedBatch({keys_.ToArray(some)}));
+    });
   }
 
   arrow::Status Restore(int32_t part, const Batch& batch) override {
@@ -141,7 +137,7 @@ class RankProcessor final : public StatefulProcessor {
         store_.Add(*arrow::RecordBatch::Make(plan_->stored, rows.num_rows(), columns));
     hashes_.resize(store_.id_limit());
 
-    const int64_t* times = plan_->due.column < 0 ? nullptr : Int64s(rows, plan_->due.column);
+    const int64_t* times = plan_->due.column < 0 ? nullptr : Int64Values(rows, plan_->due.column);
     for (int64_t row = 0; row < rows.num_rows(); ++row) {
       hashes_[ids[row]] = whole.hash(row);
       Group& group = groups_[keys[row]];
@@ -218,11 +214,11 @@ class RankProcessor final : public StatefulProcessor {
         const int64_t* ends = columns[plan_->due.column]->GetValues<int64_t>(1);
         std::vector<int64_t> times(ends, ends + ids.size());
         for (int64_t& time_us : times) time_us += plan_->due.after_us - 1;
-        columns.back() = Int64Column(std::move(times));
+        columns.back() = Int64Column(std::move(times))->data();
       }
       if (plan_->rank >= 0) {
         const auto first = ranks.begin() + (ids.data() - rows.data());
-        columns.insert(columns.begin() + plan_->rank, Int64Column({first, first + std::ssize(ids)}));
+        columns.insert(columns.begin() + plan_->rank, Int64Column({first, first + std::ssize(ids)})->data());
       }
       return out.Emit(arrow::RecordBatch::Make(plan_->output, std::ssize(ids), std::move(columns)));
     });

@@ -14,6 +14,7 @@
 #include <arrow/util/bit_util.h>
 
 #include "base/byte_buffer.h"
+#include "ops/state_batches.h"
 #include "ops/take.h"
 
 namespace tailrace {
@@ -290,13 +291,7 @@ arrow::Result<arrow::ArrayDataVector> RowStore::GatherRows(int columns, Ids ids)
 }
 
 arrow::Status RowStore::InBatches(Ids ids, const std::function<arrow::Status(Ids)>& visit) const {
-  while (!ids.empty()) {
-    size_t count = 0;
-    for (int64_t size = 0; count < ids.size() && !IsFull(count, size);) size += bytes(ids[count++]);
-    ARROW_RETURN_NOT_OK(visit(ids.first(count)));
-    ids = ids.subspan(count);
-  }
-  return arrow::Status::OK();
+  return tailrace::InBatches(ids, [&](Id id) { return bytes(id); }, visit);
 }
 
 std::vector<RowStore::Id> RowStore::TakeNew(bool all) {

@@ -4,7 +4,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include <arrow/array/util.h>
 #include <arrow/record_batch.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -82,7 +81,7 @@ class Side {
     arrow::ArrayVector columns;
     for (const int key : plan_.keys) columns.push_back(batch.column(key));
     if (plan_.bounded) {
-      const int64_t* times = Int64s(batch, TimeColumn());
+      const int64_t* times = Int64Values(batch, TimeColumn());
       std::vector<int64_t> slices(batch.num_rows());
       int64_t slice = 0;
       for (size_t row = 0; row < slices.size(); ++row) {
@@ -93,7 +92,7 @@ class Side {
         }
         slices[row] = slice;
       }
-      columns.push_back(arrow::MakeArray(Int64Column(std::move(slices))));
+      columns.push_back(Int64Column(std::move(slices)));
     }
     return EncodedKeys::Encode(columns, batch.num_rows());
   }
@@ -107,8 +106,8 @@ class Side {
     std::vector<Id> ids = store_.Add(batch);
     chains_.resize(keys_.id_limit(), RowStore::kNone);
     rows_.resize(store_.id_limit());
-    const int64_t* times = Int64s(batch, TimeColumn());
-    const int64_t* due = Int64s(batch, plan_.due.column);
+    const int64_t* times = Int64Values(batch, TimeColumn());
+    const int64_t* due = Int64Values(batch, plan_.due.column);
     for (size_t row = 0; row < ids.size(); ++row) {
       Id& chain = chains_[key_ids[row]];
       if (chain == RowStore::kNone) {
@@ -195,15 +194,13 @@ class JoinProcessor final : public StatefulProcessor {
     first_unsaved_ticket_ = next_ticket_;
     std::vector<int64_t> settled = std::exchange(settled_tickets_, {});
     if (full || settled.empty()) return arrow::Status::OK();
-    const int64_t count = std::ssize(settled);
-    return save(kTicketsPart, *arrow::RecordBatch::Make(arrow::schema({TicketField()}), count,
-                                                        {Int64Column(std::move(settled))}));
+    return save(kTicketsPart, *UnnamedBatch({Int64Column(std::move(settled))}));
   }
 
   arrow::Status Restore(int32_t part, const Batch& batch) override {
     const int last = batch->num_columns() - 1;
     if (part == kTicketsPart) {
-      for (const int64_t ticket : std::span(Int64s(*batch, last), batch->num_rows())) {
+      for (const int64_t ticket : std::span(Int64Values(*batch, last), batch->num_rows())) {
         if (const auto found = restored_tickets_.extract(ticket)) tickets_[found.mapped()] = kSettled;
       }
       return arrow::Status::OK();
@@ -212,7 +209,7 @@ class JoinProcessor final : public StatefulProcessor {
     ARROW_ASSIGN_OR_RAISE(const Batch rows, batch->RemoveColumn(last));
     ARROW_ASSIGN_OR_RAISE(const std::vector<Id> ids, sides_[part].Add(*rows));
     tickets_.resize(sides_[part].store().id_limit());
-    const int64_t* tickets = Int64s(*batch, last);
+    const int64_t* tickets = Int64Values(*batch, last);
     for (size_t row = 0; row < ids.size(); ++row) {
       tickets_[ids[row]] = tickets[row];
       if (tickets[row] != kSettled) restored_tickets_[tickets[row]] = ids[row];
@@ -236,16 +233,12 @@ class JoinProcessor final : public StatefulProcessor {
  private:
   using Tickets = std::unordered_map<int64_t, Id>;
 
-  static std::shared_ptr<arrow::Field> TicketField() {
-    return arrow::field("__ticket", arrow::int64());
-  }
-
   /// Whether the side's rows are emitted if they find no match.
   bool Waits(int side) const { return plan_->pads && side == kLeftSide; }
 
   void Await(const arrow::RecordBatch& rows, RowStore::Ids ids) {
     const auto [column, after_us] = plan_->sides[kLeftSide].due;
-    const int64_t* times = Int64s(rows, column);
+    const int64_t* times = Int64Values(rows, column);
     for (size_t row = 0; row < ids.size(); ++row) {
       if (tickets_[ids[row]] != kSettled) waiting_.Add(times[row] + after_us, ids[row]);
     }
@@ -337,7 +330,7 @@ class JoinProcessor final : public StatefulProcessor {
         if (id != RowStore::kNone) times[pair] = std::max(times[pair], sides_[side].row(id).time_us);
       }
     }
-    columns.push_back(Int64Column(std::move(times)));
+    columns.push_back(Int64Column(std::move(times))->data());
     return arrow::RecordBatch::Make(plan_->output, std::ssize(pairs.ids[0]), std::move(columns));
   }
 
@@ -347,8 +340,8 @@ class JoinProcessor final : public StatefulProcessor {
     if (Waits(side)) {
       std::vector<int64_t> tickets(ids.size());
       std::ranges::transform(ids, tickets.begin(), [&](Id id) { return tickets_[id]; });
-      fields.push_back(TicketField());
-      columns.push_back(Int64Column(std::move(tickets)));
+      fields.push_back(arrow::field("", arrow::int64()));
+      columns.push_back(Int64Column(std::move(tickets))->data());
     }
     return arrow::RecordBatch::Make(arrow::schema(fields), std::ssize(ids), std::move(columns));
   }

@@ -3,29 +3,17 @@
 // Small things that operators which keep whole rows until a time have in common.
 
 #include <cstdint>
-#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <arrow/record_batch.h>
 
 #include "base/text.h"
+#include "ops/state_batches.h"
 #include "tailrace/base/status.h"
 #include "tailrace/ops/rank.h"
 
 namespace tailrace {
-
-/// The values of a 64-bit column.
-inline const int64_t* Int64s(const arrow::RecordBatch& batch, int column) {
-  return batch.column_data(column)->GetValues<int64_t>(1);
-}
-
-inline std::shared_ptr<arrow::ArrayData> Int64Column(std::vector<int64_t> values) {
-  const int64_t count = std::ssize(values);
-  return arrow::ArrayData::Make(arrow::int64(), count,
-                                {nullptr, arrow::Buffer::FromVector(std::move(values))}, 0);
-}
 
 /// A configuration fault if a column is missing.
 inline arrow::Result<std::vector<int>> IndexesOf(const arrow::Schema& input,

@@ -116,7 +116,7 @@ class NodeRunner {
       ARROW_ASSIGN_OR_RAISE(flows_[node].batches, Concatenate(std::move(input)));
     } else {
       for (const BatchPtr& batch : input) {
-        ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad));
+        ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad, /*may_split=*/job_.input.size() > 1));
       }
     }
     AddRejects(topology_, exit, bad, job_);
@@ -157,7 +157,7 @@ class NodeRunner {
 }  // namespace
 
 arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordBatchVector& forward,
-                     BadRows& bad) {
+                     BadRows& bad, bool may_split) {
   arrow::RecordBatchVector results;
   arrow::Status status = Catching([&] { return processor.Process(batch, results); });
   if (status.ok()) {
@@ -171,7 +171,7 @@ arrow::Status Bisect(Processor& processor, const BatchPtr& batch, arrow::RecordB
     return status;
   }
   const int64_t rows = batch->num_rows();
-  if (!IsRowsFault(status) || rows == 0) return status;
+  if (!IsRowsFault(status) || rows == 0 || (may_split && status.IsCapacityError())) return status;
   if (rows == 1) {
     bad.AddRow(*batch, 0, Reason::kOperatorFailed, status.message());
     return arrow::Status::OK();

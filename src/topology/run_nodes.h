@@ -15,8 +15,9 @@ arrow::Status RunNodes(const Topology& topology, const std::vector<bool>& ordere
                        Job& job);
 
 /// Runs a processor, halving a batch that fails until the bad rows stand alone.
+/// If `may_split`, a CapacityError is passed on instead, for the caller to run fewer records.
 arrow::Status Bisect(Processor& processor, const std::shared_ptr<arrow::RecordBatch>& batch,
-                     arrow::RecordBatchVector& forward, BadRows& bad);
+                     arrow::RecordBatchVector& forward, BadRows& bad, bool may_split = false);
 
 /// Moves `bad` to the job's rejects.
 void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job);

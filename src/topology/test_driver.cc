@@ -195,14 +195,14 @@ struct TestDriver::State {
 
   arrow::Status Run(const Records& records, Position& position) {
     Job job{.input = records};
-    const arrow::Status decoded = Decode(job);
-    if (decoded.IsCapacityError() && records.size() > 1) {
+    arrow::Status status = Decode(job);
+    if (status.ok()) status = execution->Process(job);
+    if (status.IsCapacityError() && records.size() > 1) {
       const int64_t half = records.size() / 2;
       ARROW_RETURN_NOT_OK(Run(records.Slice(0, half), position));
       return Run(records.Slice(half, records.size() - half), position);
     }
-    ARROW_RETURN_NOT_OK(decoded);
-    ARROW_RETURN_NOT_OK(execution->Process(job));
+    ARROW_RETURN_NOT_OK(status);
     return execution->Deliver(job, position);
   }
 

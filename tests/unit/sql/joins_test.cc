@@ -1,3 +1,4 @@
+#include <arrow/memory_pool.h>
 #include <fmt/format.h>
 
 #include "tailrace/ops/rank.h"
@@ -272,6 +273,32 @@ TEST_F(Joins, SeeEachChangeToALookUpTableButNoneThatFails) {
   Ok(table->Replace({rows->Slice(0, 2)}));
   EXPECT_THAT(names(), ElementsAre(R"({"k":1,"is":"one"})", R"({"k":1,"is":"uno"})",
                                    R"({"k":2,"is":null})"));
+}
+
+TEST_F(Joins, RunFewerRecordsAtATimeWhereALookUpTableMultipliesThem) {
+  const auto columns = Columns({"k integer", "s varchar"});
+  const Batch mebibyte = BatchOf(columns, fmt::format(R"([[1, "{}"]])", std::string(1 << 20, 'x')));
+  const Batch other = Ok(mebibyte->SetColumn(0, columns[0], ArrayOf(arrow::int32(), "[2]")));
+  arrow::RecordBatchVector rows(10, mebibyte);
+  rows.insert(rows.end(), 33, other);
+  lookups_["z"] = std::make_shared<LookupTable>(arrow::schema(columns));
+  Ok(lookups_["z"]->Replace(rows));
+  Add("a", {"k integer"});
+  int64_t most_held = 0;
+  const int64_t before = arrow::default_memory_pool()->bytes_allocated();
+  const auto weigh = OperatorOf([&](const Batch& batch, arrow::RecordBatchVector& forward) {
+    most_held = std::max(most_held, arrow::default_memory_pool()->bytes_allocated() - before);
+    forward.push_back(Ok(batch->SelectColumns({0})));
+    return arrow::Status::OK();
+  });
+  const Node joined = Ok(AddView(topology_, "v", "FROM a JOIN z USING (k)", relations_, lookups_));
+  Start(topology_.AddOperator("weigh", weigh, joined));
+  std::vector<TestRecord> records(21, At(1, R"({"k":1})"));
+  records[7] = At(1, R"({"k":2})");
+  Pipe("a", records);
+  EXPECT_EQ(Output().size(), 200);
+  EXPECT_LT(most_held, 70 << 20);
+  EXPECT_THAT(DrainReasons(*driver_), ElementsAre("v (look-up)@7 operator_failed"));
 }
 
 using Rankings = Joins;
