@@ -13,6 +13,7 @@ from pathlib import Path
 from bench.avro import AVRO
 from bench.catalog import catalog_tables
 from bench.codec_jobs import decode_job, encode_job
+from bench.connect_job import connect_job
 from bench.filter_job import filter_job
 from bench.job import Job
 from bench.join_memory import join_memory_table
@@ -45,6 +46,7 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
         name: (partial(upsert_job, name, rows), UPSERTS)
         for name, rows in (("upsert-100k", 100_000), ("upsert-1m", 1_000_000))
     },
+    "connect": (connect_job, CLICKS),
     "filter": (filter_job, CLICKS),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)

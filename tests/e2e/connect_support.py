@@ -91,7 +91,8 @@ class Sink:
         return self
 
     def produce(self, *records):
-        self.kafka.produce(self.topic, records)
+        # Waiting for a producer's id would take longer than most tests.
+        self.kafka.produce(self.topic, records, config={"enable.idempotence": False})
 
     def verb(self, verb, *flags, **options):
         return self.tailrace.run(verb, self.path, *self.kafka.args, *flags, **options)

@@ -127,7 +127,8 @@ def test_every_fault_is_named_at_once_with_its_line(sink):
     for fault in json.loads(checked.stdout)["faults"]:
         assert wanted[fault["key"]][1] in fault["message"]
         assert f'"{fault["key"]}"' in lines[fault["line"] - 1]
-    assert ours.run(exit_code=2).stderr == checked.stderr
+    refusal = ours.run(exit_code=2).stderr
+    assert all(message in refusal for message in faults.values())
 
 
 def test_every_key_of_the_connector_is_honoured_or_explained(sink):

@@ -27,7 +27,7 @@ from connect_support import (
 )
 
 from testbed.connect import JSON_CONVERTER, ConnectWorker
-from testbed.kafka import Record, unique_name
+from testbed.kafka import Record, Writer, unique_name
 from testbed.waiting import wait_until
 
 SEED = 9
@@ -281,6 +281,7 @@ def test_records_become_what_connect_makes_of_them(suite, real, kafka, lake, tai
     draw = random.Random(SEED)
     name = unique_name("o")
     topics = [kafka.create_topic(f"{name}_{number}") for number in range(len(cases))]
+    writer = Writer(kafka.client_config)
     steps, tests = [], [("RecordIsTombstone", {}), ("HasHeaderKey", {"name": "mark"})]
     for topic, (make, case) in zip(topics, cases, strict=True):
         records = [
@@ -292,7 +293,7 @@ def test_records_become_what_connect_makes_of_them(suite, real, kafka, lake, tai
             )
             for _ in range(RECORDS)
         ]
-        kafka.produce(topic, records)
+        writer.produce(topic, records)
         steps += [(kind, {"predicate": f"p{len(tests)}", **keys}) for kind, keys in case]
         tests.append(("TopicNameMatches", {"pattern": topic}))
     config = {
@@ -332,6 +333,7 @@ def test_records_become_what_connect_makes_of_them(suite, real, kafka, lake, tai
     tailrace.run("run", "ours.json", *kafka.args, "--until-end", timeout=180)
 
     our_letters, their_letters = (letters_of(kafka, f"{name}-{who}") for who in ("ours", "theirs"))
+    assert their_letters
     assert our_letters == their_letters
     assert len(theirs) >= len(topics)
     with lake.connect() as duck:
@@ -423,7 +425,8 @@ def test_rest_replies_have_the_shape_of_connects(real, kafka, sink, tailrace, tm
     probe = {"connector.class": "ProbeSink", "file": str(tmp_path / "probed"), "topics": ours.topic}
     theirs = list(conversation(real, ours.name, probe | PLAIN_JSON))
     ours.set({"consumer.override.group.id": unique_name("g")})
-    assert list(conversation(Worker(kafka, tailrace, tmp_path), ours.name, ours.config)) == theirs
+    replies = conversation(Worker(kafka, tailrace, tmp_path), ours.name, ours.config)
+    assert [pair for pair in zip(replies, theirs, strict=True) if pair[0] != pair[1]] == []
 
 
 def test_a_takeover_in_mid_stream_with_workers_killed_loses_and_repeats_nothing(
