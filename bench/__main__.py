@@ -25,8 +25,10 @@ from bench.nexmark.events import DEFAULT_EVENTS
 from bench.nexmark.queries import NAMES
 from bench.protobuf import PROTOBUF
 from bench.report import latency_table, throughput_table
+from bench.state import backlog_table, commit_table
 from bench.takeover import takeover_table
 from bench.upsert_job import UPSERTS, upsert_job
+from bench.window_jobs import HOP, SESSION, TUMBLE, groups_job, window_job
 from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
 from testbed.kafka import Kafka
@@ -48,6 +50,8 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     },
     "connect": (connect_job, CLICKS),
     "filter": (filter_job, CLICKS),
+    **{each.name: (partial(window_job, each), CLICKS) for each in (TUMBLE, HOP, SESSION)},
+    "groups": (groups_job, replace(TINY, default_records=10_000_000)),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)
         for wire in WIRE_FORMATS
@@ -64,7 +68,8 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "catalog", "latency", "takeover"]
+    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "catalog"]
+    jobs += ["commit", "backlog", "latency", "takeover"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -132,6 +137,11 @@ def main() -> None:
         if "catalog" in args.jobs:
             with scratch() as directory:
                 print(f"\n{catalog_tables(directory)}", flush=True)
+
+        for name, measure in (("commit", commit_table), ("backlog", backlog_table)):
+            if name in args.jobs:
+                with scratch() as directory:
+                    print(f"\n{measure(kafka, directory)}", flush=True)
 
         if "latency" in args.jobs:
             rounds = []

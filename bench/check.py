@@ -25,8 +25,8 @@ def digest(connection: duckdb.DuckDBPyConnection, query: str) -> Digest:
     return Digest(types, rows, checksum)
 
 
-def digest_topic(kafka: Kafka, topic: str, directory: Path) -> Digest:
-    """Digests committed JSON values, with each record's key as the column `key`."""
+def digest_topic(kafka: Kafka, topic: str, directory: Path, columns: str) -> Digest:
+    """Digests `columns` of the committed records, each of which is a `key` and a JSON `value`."""
     lines = directory / "output.jsonl"
     with lines.open("wb") as file:
         for message in kafka.scan(topic, timeout=1800):
@@ -35,7 +35,6 @@ def digest_topic(kafka: Kafka, topic: str, directory: Path) -> Digest:
     # DuckDB finds the fields for itself, so an extra one shows. No text matches this time format.
     options = "sample_size = -1, timestampformat = '%Y never', dateformat = '%Y never'"
     with connect_duckdb() as connection:
-        columns = "key, value.* REPLACE (value.event_id::VARCHAR AS event_id)"
         return digest(connection, f"SELECT {columns} FROM read_json({quote(lines)}, {options})")
 
 

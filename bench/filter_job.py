@@ -20,6 +20,7 @@ from testbed.waiting import wait_until
 COMMIT_EVERY_MS = 5000
 # filter_api.cc and the Java peers each say this in their own terms.
 CONDITION = "type <> 'page_view' AND amount >= 375"
+WRITTEN = "key, value.* REPLACE (value.event_id::VARCHAR AS event_id)"
 # Tailrace's batches linger until they fill or a commit flushes them.
 OURS = {name: value for name, value in BATCHING.items() if name != "linger.ms"}
 JVM_FLAGS = ("-Xmx2g", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
@@ -32,10 +33,10 @@ class Run:
     name: str  # Of the consumer group and the output topic.
     directory: Path
 
-    def pipeline_file(self, *, tuned: bool) -> Path:
-        """Writes the job for Tailrace: with the peers' commits and batches, or its defaults."""
+    def write_pipeline(self, sections: str, *, tuned: bool = True) -> Path:
+        """Writes a job for Tailrace: with the peers' commits and batches, or its defaults."""
         client = ", ".join(f"{json.dumps(k)} = {json.dumps(v)}" for k, v in OURS.items())
-        path = self.directory / "filter.toml"
+        path = self.directory / "job.toml"
         path.write_text(f"""
             name = "{self.name}"
             {f'commit_every = "{COMMIT_EVERY_MS}ms"' if tuned else ""}
@@ -43,7 +44,11 @@ class Run:
             [kafka]
             brokers = "{self.kafka.address}"
             {f"client = {{ {client} }}" if tuned else ""}
+            {sections}""")
+        return path
 
+    def pipeline_file(self, *, tuned: bool) -> Path:
+        sections = f"""
             [source.clicks]
             topic = "{self.source_topic}"
             columns = ["event_id varchar", "ts varchar", "user_id bigint", "type varchar",
@@ -55,8 +60,13 @@ class Run:
             [sink.output]
             from = "kept"
             topic = "{self.name}"
-            """)
-        return path
+            """
+        return self.write_pipeline(sections, tuned=tuned)
+
+    def jvm_command(self, peer: str, main_class: str) -> list[object]:
+        jars = SHARE / peer
+        java = [JAVA, *JVM_FLAGS, f"-Djava.io.tmpdir={self.directory}", "-cp", f"{jars}:{jars}/*"]
+        return [*java, main_class, *self.program_args(BATCHING)]
 
     def program_args(self, batching: dict[str, str]) -> list[object]:
         properties = [f"{name}={value}" for name, value in batching.items()]
@@ -93,9 +103,6 @@ def filter_job(kafka: Kafka, source: Input) -> Job:
         return whole_process(command, run.directory, source.records)
 
     def jvm(peer: str, main_class: str, run: Run) -> Cost:
-        jars = SHARE / peer
-        java = [JAVA, *JVM_FLAGS, f"-Djava.io.tmpdir={run.directory}", "-cp", f"{jars}:{jars}/*"]
-
         # Commits come too seldom to show 30% and 90%, and a filter's output keeps step with its
         # input, so count what has been written, committed or not.
         def progress() -> float:
@@ -105,14 +112,14 @@ def filter_job(kafka: Kafka, source: Input) -> Job:
             offsets = kafka.group_offsets(run.name, topic)
             return sum(offsets.values()) == source.records and kafka.is_settled(run.name)
 
-        command = [*java, main_class, *run.program_args(BATCHING)]
+        command = run.jvm_command(peer, main_class)
         return warmed_up(command, run.directory, progress, committed, source.records)
 
     def checked(side: Callable[[Run], Cost], directory: Path) -> Cost:
         with new_run(kafka, topic, directory) as run:
             cost = side(run)
             wait_until(lambda: kafka.is_settled(run.name), "the last transaction's markers")
-            expect(digest_topic(kafka, run.name, directory), want)
+            expect(digest_topic(kafka, run.name, directory, WRITTEN), want)
         return cost
 
     sides: dict[str, Callable[[Run], Cost]] = {

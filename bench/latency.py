@@ -7,7 +7,7 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from bench.check import digest_topic, expect
-from bench.filter_job import Run, new_run, truth
+from bench.filter_job import WRITTEN, Run, new_run, truth
 from bench.job import TAILRACE
 from bench.measure import running, while_alive
 from bench.topics import PARTITIONS, Pair, json_records
@@ -66,6 +66,6 @@ def latencies_ms(kafka: Kafka, seconds: int, seed: int, directory: Path) -> list
         latencies = _pace(run, records[PRIMING_RECORDS:], want.rows)
         process.terminate()
         process.wait(DRAIN_TIMEOUT_S)
-        expect(digest_topic(kafka, run.name, directory), want)
+        expect(digest_topic(kafka, run.name, directory, WRITTEN), want)
     kafka.delete_topic(topic)
     return latencies

@@ -71,11 +71,11 @@ def whole_process(command: Sequence[object], directory: Path, records: int) -> C
         usage, _ = process.communicate(timeout=TIMEOUT_S)
         if process.returncode:
             raise RuntimeError(f"exit code {process.returncode}")
-    cpu_s, peak_kib = map(float, usage.split())
-    return Cost(records / cpu_s, time.monotonic() - started, peak_kib / 1024)
+    used_s, peak_kib = map(float, usage.split())
+    return Cost(records / used_s, time.monotonic() - started, peak_kib / 1024)
 
 
-def _cpu_s(pid: int) -> float:
+def cpu_s(pid: int) -> float:
     after_name = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user_ticks, system_ticks = map(int, after_name[11:13])
     return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
@@ -104,7 +104,7 @@ def warmed_up(
         def reach(goal: float) -> tuple[float, float]:
             def sample() -> tuple[float, float] | None:
                 share = progress()
-                return (share, _cpu_s(process.pid)) if share >= goal else None
+                return (share, cpu_s(process.pid)) if share >= goal else None
 
             return while_alive(process, sample, f"{goal:.0%} of the input")
 

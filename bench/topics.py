@@ -28,14 +28,18 @@ def json_records(source: Input) -> Iterator[Pair]:
             yield from records
 
 
+def arrow_value(batch: pa.RecordBatch) -> bytes:
+    value = pa.BufferOutputStream()
+    with pa.ipc.new_stream(value, batch.schema) as stream:
+        stream.write_batch(batch)
+    return bytes(value.getvalue())
+
+
 def _arrow_records(source: Input) -> Iterator[Pair]:
     with source.connect() as connection:
         rows = connection.execute("SELECT * EXCLUDE (i) FROM truth")
         for batch in rows.to_arrow_reader(ARROW_ROWS_PER_RECORD):
-            value = pa.BufferOutputStream()
-            with pa.ipc.new_stream(value, batch.schema) as stream:
-                stream.write_batch(batch)
-            yield None, value.getvalue().to_pybytes()
+            yield None, arrow_value(batch)
 
 
 def _wire_records(wire: WireFormat, source: Input) -> Iterator[Pair]:

@@ -23,8 +23,14 @@ inline constexpr std::string_view kRowColumn = "__row (metadata)";
 struct InputColumn {
   int field;  ///< `kRowField` for the row's number.
   std::string name;
+  bool hugeint = false;
 };
 inline constexpr int kRowField = -1;
+
+/// Arrow has no 128-bit integer. A `decimal(38,0)` field that stands for one is tagged, so that SQL
+/// reads it as one again, and `total // 2` stays an integer.
+std::shared_ptr<arrow::Field> WithHugeint(std::shared_ptr<arrow::Field> field, bool hugeint);
+bool IsHugeint(const arrow::Field& field);
 
 /// Every field under its own name.
 std::vector<InputColumn> AllColumns(const arrow::Schema& schema);

@@ -70,7 +70,7 @@ ResultType ResultTypeOf(c::LogicalType* type) {
     case kNull:        return {arrow::int32(), "INTEGER", true};
     case kUnion:       return {arrow::extension::json(), "JSON", true};
     case kHugeint:
-    case kUhugeint:    return {arrow::decimal128(38, 0), "DECIMAL(38, 0)", true};
+    case kUhugeint:    return {arrow::decimal128(38, 0), "DECIMAL(38, 0)", true, true};
     case kList:        return ListOf(OfChild(c::duckdb_list_type_child_type(type)), false);
     case kArray:       return ListOf(OfChild(c::duckdb_array_type_child_type(type)), true);
     case kStruct:      return OfStruct(type);

@@ -17,6 +17,7 @@ struct ResultType {
   std::string exported_as;
   /// Whether `exported_as` differs from the values' own type.
   bool needs_cast = false;
+  bool hugeint = false;
 };
 
 ResultType ResultTypeOf(c::LogicalType* type);

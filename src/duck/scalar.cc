@@ -32,7 +32,7 @@ arrow::Result<Scalar> Scalar::Make(std::string_view expression,
   ARROW_ASSIGN_OR_RAISE(const auto columns, Describe(sql, {input}, {expression, start.size()}));
   if (columns.size() != 2) return ConfigFault("the expression must give exactly one column");
   Scalar scalar;
-  scalar.type_ = columns[0].type.type;
+  scalar.type_ = columns[0].type;
   ARROW_ASSIGN_OR_RAISE(scalar.query_, Query::Make(sql, {input}, columns, {0}));
   return scalar;
 }

@@ -19,14 +19,15 @@ class Scalar {
                                     const std::shared_ptr<arrow::Schema>& input,
                                     std::string_view cast_to = {});
 
-  const std::shared_ptr<arrow::DataType>& type() const { return type_; }
+  const std::shared_ptr<arrow::DataType>& type() const { return type_.type; }
+  bool is_hugeint() const { return type_.hugeint; }
 
   /// One value for each row.
   arrow::Result<std::shared_ptr<arrow::Array>> Evaluate(const arrow::RecordBatch& batch) const;
 
  private:
   std::shared_ptr<Query> query_;
-  std::shared_ptr<arrow::DataType> type_;
+  ResultType type_;
 };
 
 /// A query for the rows that `WHERE condition` keeps. A failure is a configuration fault.

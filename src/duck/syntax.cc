@@ -1,6 +1,7 @@
 #include "duck/syntax.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -84,6 +85,28 @@ void NameToSubquery(Tree& call) {
                   {"subquery", {{"node", SelectAll(std::move(table))}}}};
 }
 
+// DuckDB writes out each use of an earlier item's alias, so items that use the last twice double
+// too.
+bool AliasesGrowTooLarge(const Tree& items) {
+  constexpr size_t kMaxAddedNodes = 20'000;
+  std::map<std::string, size_t> sizes;
+  size_t added = 0;
+  for (const Tree& item : items) {
+    size_t size = 0;
+    Walk(item, [&](const Tree& node) {
+      const auto alias = Has(node, "column_names")
+                             ? sizes.find(Lower(node["column_names"][0].get<std::string>()))
+                             : sizes.end();
+      size += alias == sizes.end() ? 1 : alias->second;
+      if (alias != sizes.end()) added += alias->second - 1;
+      return true;
+    });
+    if (added > kMaxAddedNodes) return true;
+    sizes[Lower(TextOf(item, "alias"))] = size;
+  }
+  return false;
+}
+
 // Leaves a tree without CTEs, that `Render` prints faithfully.
 class Normalizer {
  public:
@@ -108,6 +131,10 @@ class Normalizer {
       }
     }
     const Tree items = Has(tree, "select_list") ? tree["select_list"] : Tree::array();
+    if (AliasesGrowTooLarge(items)) {
+      return FaultIn(items, "the query is too large once each use of an alias is written out",
+                     user_);
+    }
     for (Tree& child : tree) ARROW_RETURN_NOT_OK(Visit(child));
     for (size_t index = 0; index < items.size(); ++index) {
       ARROW_RETURN_NOT_OK(KeepName(tree["select_list"][index], items[index]));

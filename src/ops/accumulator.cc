@@ -452,7 +452,9 @@ arrow::Result<AggregateKernel> RankedKernel(const TypePtr& value, const TypePtr&
   kernel.prepare =
       [to_bytes](const arrow::ArrayVector& arguments) -> arrow::Result<arrow::ArrayVector> {
     ARROW_ASSIGN_OR_RAISE(const auto ranks, to_bytes(arguments.back()));
-    ARROW_ASSIGN_OR_RAISE(const auto values, KeyBytes(arguments.front()));
+    const auto stored = arguments.front()->data()->Copy();
+    stored->type = RankedStorage(stored->type);
+    ARROW_ASSIGN_OR_RAISE(const auto values, KeyBytes(arrow::MakeArray(stored)));
     return arrow::ArrayVector{ranks, values};
   };
   kernel.make = [value, greatest] { return MakeRankedValue(value, greatest); };

@@ -44,6 +44,8 @@ class Accumulator {
   /// Fails if a result is out of its type's range.
   virtual Values Results(Groups groups) const = 0;
 
+  /// Roughly the size of a group's state, if that varies.
+  virtual size_t BytesOf(uint32_t /*group*/) const { return 0; }
   virtual int64_t memory_bytes() const = 0;
 };
 
@@ -70,6 +72,8 @@ std::string_view FunctionName(Aggregate::Function function);
 
 /// Takes one binary argument, and counts its distinct values.
 std::unique_ptr<Accumulator> MakeDistinctCounter();
+/// The type under which a ranked value is encoded. A key would not keep an interval as it is.
+std::shared_ptr<arrow::DataType> RankedStorage(const std::shared_ptr<arrow::DataType>& type);
 /// Takes two binary arguments: a rank, and the key bytes of a value of `type`. Keeps the value of
 /// the least or greatest rank; among equal ranks, the one of the least bytes.
 std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, bool greatest);

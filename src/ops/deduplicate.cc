@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <deque>
-#include <list>
+#include <map>
 #include <tuple>
 
 #include <arrow/array.h>
@@ -34,8 +34,10 @@ class Deduplicator final : public StatefulProcessor {
   }
 
   arrow::Status Advance(int64_t watermark_us, Emitter& out) override {
+    std::vector<Queue::node_type> ripe = TakeRipe(watermark_us);
     std::vector<Due> due;
-    for (Waiting& waiting : waiting_) {
+    for (const auto& node : ripe) {
+      Waiting& waiting = node.mapped();
       for (; waiting.first_time_us() < watermark_us; waiting.order.pop_back()) {
         const int32_t row = waiting.order.back();
         due.push_back({waiting.PlaceOf(row), &waiting, row});
@@ -45,17 +47,19 @@ class Deduplicator final : public StatefulProcessor {
     for (const auto& [place, waiting, row] : due) {
       if (Admit(waiting->keys[row], std::get<0>(place))) waiting->kept.push_back(row);
     }
-    for (Waiting& waiting : waiting_) {
+    for (const auto& node : ripe) {
+      Waiting& waiting = node.mapped();
       if (waiting.kept.empty()) continue;
       std::ranges::sort(waiting.kept);
       ARROW_RETURN_NOT_OK(out.Emit(KeepRows(waiting.rows, std::exchange(waiting.kept, {}))));
     }
+    PutBack(ripe);
     Evict(watermark_us);
     return arrow::Status::OK();
   }
 
   arrow::Status Checkpoint(bool full, const Save& save) override {
-    for (Waiting& waiting : waiting_) {
+    for (auto& [first_time_us, waiting] : waiting_) {
       if (std::exchange(waiting.saved, true) && !full) continue;
       std::vector<int32_t> rows = waiting.order;
       std::ranges::sort(rows);
@@ -85,9 +89,11 @@ class Deduplicator final : public StatefulProcessor {
   }
 
   arrow::Status Restored(int64_t watermark_us) override {
-    for (Waiting& waiting : waiting_) {
-      while (waiting.first_time_us() < watermark_us) waiting.order.pop_back();
+    std::vector<Queue::node_type> ripe = TakeRipe(watermark_us);
+    for (const auto& node : ripe) {
+      while (node.mapped().first_time_us() < watermark_us) node.mapped().order.pop_back();
     }
+    PutBack(ripe);
     Evict(watermark_us);
     return arrow::Status::OK();
   }
@@ -122,6 +128,9 @@ class Deduplicator final : public StatefulProcessor {
     bool saved = false;
   };
 
+  /// By first time.
+  using Queue = std::multimap<int64_t, Waiting>;
+
   struct Due {
     Place place;
     Waiting* waiting;
@@ -140,7 +149,7 @@ class Deduplicator final : public StatefulProcessor {
   }
 
   arrow::Status Hold(const Batch& rows, bool saved) {
-    Waiting& waiting = waiting_.emplace_back();
+    Waiting waiting;
     waiting.rows = arrow::RecordBatch::Make(schema_, rows->num_rows(), rows->columns());
     waiting.saved = saved;
     arrow::ArrayVector key_columns;
@@ -154,7 +163,29 @@ class Deduplicator final : public StatefulProcessor {
     std::ranges::reverse(waiting.order);
     waiting.bytes = arrow::util::TotalBufferSize(*waiting.rows) + rows->num_rows() * 32;
     waiting_bytes_ += waiting.bytes;
+    const int64_t first_time_us = waiting.first_time_us();
+    waiting_.emplace(first_time_us, std::move(waiting));
     return arrow::Status::OK();
+  }
+
+  /// Takes out the batches with a row before the watermark.
+  std::vector<Queue::node_type> TakeRipe(int64_t watermark_us) {
+    std::vector<Queue::node_type> ripe;
+    while (!waiting_.empty() && waiting_.begin()->first < watermark_us) {
+      ripe.push_back(waiting_.extract(waiting_.begin()));
+    }
+    return ripe;
+  }
+
+  void PutBack(std::vector<Queue::node_type>& ripe) {
+    for (auto& node : ripe) {
+      node.key() = node.mapped().first_time_us();
+      if (node.mapped().order.empty()) {
+        waiting_bytes_ -= node.mapped().bytes;
+      } else {
+        waiting_.insert(std::move(node));
+      }
+    }
   }
 
   /// Whether to keep a row. Times come in order.
@@ -169,10 +200,6 @@ class Deduplicator final : public StatefulProcessor {
   }
 
   void Evict(int64_t watermark_us) {
-    waiting_.remove_if([this](const Waiting& waiting) {
-      if (waiting.order.empty()) waiting_bytes_ -= waiting.bytes;
-      return waiting.order.empty();
-    });
     for (; !kept_.empty() && kept_.front().time_us + within_us_ <= watermark_us;
          kept_.pop_front()) {
       const auto [time_us, key] = kept_.front();
@@ -185,7 +212,7 @@ class Deduplicator final : public StatefulProcessor {
   std::shared_ptr<arrow::Schema> schema_;
   std::vector<int> key_columns_;
   int64_t within_us_;
-  std::list<Waiting> waiting_;
+  Queue waiting_;
   int64_t waiting_bytes_ = 0;
   KeyTable keys_;
   std::vector<int64_t> kept_at_us_;  // By key.
@@ -216,8 +243,9 @@ arrow::Result<StatefulPlan> Plan(const std::vector<std::string>& keys, int64_t w
       .output = output,
       .instantiate =
           [=](int32_t) { return std::make_unique<Deduplicator>(output, key_columns, within_us); },
-      .fingerprint = fmt::format("deduplicate {}; within {}; keys {}", kLayoutVersion, within_us,
-                                 fmt::join(key_names, ", ")),
+      .fingerprint =
+          fmt::format("deduplicate {}; within {}; keys {}; columns {}", kLayoutVersion, within_us,
+                      fmt::join(key_names, ", "), fmt::join(read.field_names(), ", ")),
       .timed = true,
       .partition_columns = key_names};
 }

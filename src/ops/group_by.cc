@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "duck/connection.h"
+#include "duck/scalar.h"
 #include "ops/grouping.h"
 #include "ops/resolve_column.h"
 #include "record/keys.h"
@@ -113,6 +113,7 @@ class GroupingPlanner {
     plan_.late_from = [window, kept_us](int64_t time_us) {
       return window->FirstEnd(time_us) + kept_us;
     };
+    if (options_.bounds_are_closed) return arrow::Status::OK();
     plan_.closed_by = [window](int64_t time_us) { return window->LastEnd(time_us); };
     return arrow::Status::OK();
   }
@@ -131,7 +132,8 @@ class GroupingPlanner {
     ARROW_ASSIGN_OR_RAISE(const int column, Read(name));
     if (std::cmp_less(column, key)) return ConfigFault(Quoted(name) + " is a key twice");
     const auto type = DecodedKeyType(columns_[key]->type());
-    const auto field = arrow::field(columns_[key]->name(), type);
+    const auto field = duck::WithHugeint(arrow::field(columns_[key]->name(), type),
+                                         duck::IsHugeint(*columns_[key]));
     key_names_.push_back(field->name());
     grouping_->key_types.push_back(type);
     partials_.push_back(field);
@@ -179,7 +181,10 @@ class GroupingPlanner {
     }
     partials_.push_back(arrow::field(fmt::format("{} (state)", grouping_->functions.size()),
                                      function.kernel.partial_type));
-    results_.push_back(arrow::field(aggregate.name, function.type));
+    const bool hugeint =
+        !types.empty() && function.type->Equals(arrow::decimal128(38, 0)) &&
+        (!arrow::is_decimal(types[0]->id()) || duck::IsHugeint(*columns_[function.arguments[0]]));
+    results_.push_back(duck::WithHugeint(arrow::field(aggregate.name, function.type), hugeint));
     grouping_->functions.push_back(std::move(function));
     return arrow::Status::OK();
   }
@@ -211,8 +216,9 @@ class GroupingPlanner {
         ARROW_ASSIGN_OR_RAISE(output.copy_of, ResolveColumn(*grouping_->results, copy_of));
         fields.push_back(results_[output.copy_of]->WithName(name));
       } else {
-        ARROW_ASSIGN_OR_RAISE(output.formula, Bind(sql, grouping_->results));
-        fields.push_back(arrow::field(name, output.formula.type));
+        ARROW_ASSIGN_OR_RAISE(const auto scalar, duck::Scalar::Make(sql, grouping_->results));
+        output.evaluate = std::bind_front(&duck::Scalar::Evaluate, scalar);
+        fields.push_back(duck::WithHugeint(arrow::field(name, scalar.type()), scalar.is_hugeint()));
       }
       if (IsMetadataColumn(Lower(name))) fields.back() = EscapeField(fields.back());
     }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <arrow/array.h>
+#include <arrow/array/concatenate.h>
 #include <arrow/compute/cast.h>
 #include <arrow/scalar.h>
 #include <fmt/format.h>
@@ -67,8 +68,7 @@ arrow::Result<Grouping::Rows> TryToFinish(const Grouping& grouping, arrow::Array
   }
   columns.clear();
   for (const Grouping::Output& output : grouping.outputs) {
-    auto values =
-        output.copy_of >= 0 ? results->column(output.copy_of) : output.formula.evaluate(*results);
+    auto values = output.copy_of >= 0 ? results->column(output.copy_of) : output.evaluate(*results);
     if (!values.ok()) {
       return At(Printable(grouping.output->field(columns.size())->name()), values.status());
     }
@@ -108,6 +108,35 @@ arrow::Status Blame(const Grouping& grouping, const arrow::ArrayVector& identity
     if (!tried.ok()) return Blame(grouping, sliced, accumulators, part, tried.status());
   }
   return failure;
+}
+
+/// Lists of binary values, cut into pieces.
+struct Pieces {
+  std::vector<int32_t> offsets;
+  std::vector<int32_t> rows;
+  /// The same, but one past the last row for each piece that is not its list's first.
+  std::vector<int32_t> first_rows;
+};
+
+Pieces PiecesOf(const arrow::ListArray& lists) {
+  constexpr int64_t kPieceBytes = 32 << 10;
+  const arrow::BinaryArray values(lists.values()->data());
+  const auto count = static_cast<int32_t>(lists.length());
+  Pieces pieces{.offsets = {lists.value_offset(0)}};
+  for (int32_t row = 0; row < count; ++row) {
+    const int32_t start = lists.value_offset(row);
+    const int32_t end = lists.value_offset(row + 1);
+    int32_t at = start;
+    do {
+      pieces.rows.push_back(row);
+      pieces.first_rows.push_back(at == start ? row : count);
+      for (int64_t bytes = 0; at < end && bytes < kPieceBytes; ++at) {
+        bytes += values.value_length(at) + int64_t{sizeof(int32_t)};
+      }
+      pieces.offsets.push_back(at);
+    } while (at < end);
+  }
+  return pieces;
 }
 
 }  // namespace
@@ -153,6 +182,37 @@ arrow::Result<Grouping::Rows> Grouping::Finish(const arrow::ArrayVector& identit
   return rows;
 }
 
+arrow::Result<arrow::ArrayVector> Grouping::SplitLargeStates(
+    arrow::ArrayVector partial_columns) const {
+  for (size_t split = 0; split < functions.size(); ++split) {
+    if (functions[split].kernel.partial_type->id() != arrow::Type::LIST) continue;
+    const arrow::ListArray lists(partial_columns[key_types.size() + split]->data());
+    const Pieces pieces = PiecesOf(lists);
+    if (std::ssize(pieces.rows) == lists.length()) continue;
+    Accumulators empty(*this);
+    empty.Grow(1);
+    ARROW_ASSIGN_OR_RAISE(const auto empty_states, empty.Partials(FirstNumbers<uint32_t>(1)));
+    for (size_t index = 0; index < partial_columns.size(); ++index) {
+      ArrayPtr& column = partial_columns[index];
+      const size_t function = index - key_types.size();
+      if (function == split) {
+        column = std::make_shared<arrow::ListArray>(lists.type(), pieces.rows.size(),
+                                                    arrow::Buffer::FromVector(pieces.offsets),
+                                                    lists.values());
+        continue;
+      }
+      const bool is_state = index >= key_types.size() && function < functions.size();
+      if (is_state) {
+        ARROW_ASSIGN_OR_RAISE(column, arrow::Concatenate({column, empty_states[function]}));
+      }
+      ARROW_ASSIGN_OR_RAISE(const auto taken,
+                            TakeRows(column->data(), is_state ? pieces.first_rows : pieces.rows));
+      column = arrow::MakeArray(taken);
+    }
+  }
+  return partial_columns;
+}
+
 ArrayPtr Grouping::BoundColumn(std::vector<int64_t> times_us) const {
   const auto data = Int64Column(std::move(times_us))->data();
   return std::make_shared<arrow::TimestampArray>(results->field(0)->type(), data->length,
@@ -160,7 +220,17 @@ ArrayPtr Grouping::BoundColumn(std::vector<int64_t> times_us) const {
 }
 
 Accumulators::Accumulators(const Grouping& grouping) {
-  for (const auto& function : grouping.functions) accumulators_.push_back(function.kernel.make());
+  for (const auto& function : grouping.functions) {
+    accumulators_.push_back(function.kernel.make());
+    if (function.kernel.partial_type->byte_width() < 0)
+      growing_.push_back(accumulators_.back().get());
+  }
+}
+
+size_t Accumulators::BytesOf(uint32_t group) const {
+  size_t bytes = 0;
+  for (const Accumulator* accumulator : growing_) bytes += accumulator->BytesOf(group);
+  return bytes;
 }
 
 void Accumulators::Grow(uint32_t groups) {

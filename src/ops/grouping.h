@@ -29,6 +29,8 @@ struct GroupingOptions : GroupByOptions {
   std::vector<Output> outputs;
   /// For each key, the window that it bounds, if any. The groups then end with that window.
   std::vector<std::optional<WindowBound>> key_bounds;
+  /// The rows are the results of those windows, so none is still to come for a later one.
+  bool bounds_are_closed = false;
 };
 
 StatefulOperator GroupRows(GroupingOptions options);
@@ -64,7 +66,7 @@ struct Grouping {
 
   struct Output {
     int copy_of = -1;  ///< Among `results`.
-    BoundFormula formula;
+    Formula::Callback evaluate;
   };
 
   /// The output for some groups.
@@ -82,6 +84,10 @@ struct Grouping {
   arrow::Result<Rows> Finish(const arrow::ArrayVector& identity, const Accumulators& accumulators,
                              Accumulator::Groups groups,
                              const std::shared_ptr<arrow::Array>& times) const;
+
+  /// Spreads a large set of distinct values over several rows of `partials`, each of which fits in
+  /// a Kafka record. The added rows' other states are empty.
+  arrow::Result<arrow::ArrayVector> SplitLargeStates(arrow::ArrayVector partial_columns) const;
 
   /// A column of `results` for a window's bound.
   std::shared_ptr<arrow::Array> BoundColumn(std::vector<int64_t> times_us) const;
@@ -129,9 +135,12 @@ class Accumulators {
                                                           bool full);
 
   const Accumulator& operator[](size_t index) const { return *accumulators_[index]; }
+  /// Roughly the size of a group's states, where that varies.
+  size_t BytesOf(uint32_t group) const;
   int64_t memory_bytes() const;
 
  private:
+  std::vector<const Accumulator*> growing_;
   std::vector<std::unique_ptr<Accumulator>> accumulators_;
 };
 

@@ -75,6 +75,10 @@ class DistinctCounter final : public Accumulator {
     return std::make_shared<arrow::Int64Array>(groups.size(), counts.Finish());
   }
 
+  size_t BytesOf(uint32_t group) const override {
+    return lists_[group].size * (pairs_.memory_bytes() / (pairs_.size() + 1));
+  }
+
   int64_t memory_bytes() const override {
     return pairs_.memory_bytes() + static_cast<int64_t>(lists_.capacity() * sizeof(List) +
                                                         next_.capacity() * sizeof(uint32_t));
@@ -173,9 +177,11 @@ class RankedValue final : public Accumulator {
     for (const uint32_t group : groups) {
       values.push_back(states_[group].empty() ? kNull : Split(states_[group]).value);
     }
-    ARROW_ASSIGN_OR_RAISE(const auto columns, DecodeKeys({type_}, values));
-    return columns[0];
+    ARROW_ASSIGN_OR_RAISE(const auto columns, DecodeKeys({RankedStorage(type_)}, values));
+    return RankedStorage(type_) == type_ ? columns[0] : columns[0]->View(type_);
   }
+
+  size_t BytesOf(uint32_t group) const override { return states_[group].size(); }
 
   int64_t memory_bytes() const override {
     return static_cast<int64_t>(states_.capacity() * sizeof(std::string) + grown_bytes_);
@@ -217,6 +223,11 @@ class RankedValue final : public Accumulator {
 }  // namespace
 
 std::unique_ptr<Accumulator> MakeDistinctCounter() { return std::make_unique<DistinctCounter>(); }
+
+std::shared_ptr<arrow::DataType> RankedStorage(const std::shared_ptr<arrow::DataType>& type) {
+  if (type->id() != arrow::Type::INTERVAL_MONTH_DAY_NANO) return type;
+  return arrow::fixed_size_binary(type->byte_width());
+}
 
 std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, bool greatest) {
   return std::make_unique<RankedValue>(std::move(type), greatest);

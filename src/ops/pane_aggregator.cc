@@ -29,7 +29,9 @@ struct Pane {
   template <typename Visit>
   arrow::Status InBatches(Groups groups, Visit visit) const {
     return tailrace::InBatches(
-        groups, [this](uint32_t group) { return keys.key(group).size(); }, visit);
+        groups,
+        [this](uint32_t group) { return keys.key(group).size() + accumulators.BytesOf(group); },
+        visit);
   }
 
   arrow::Status Absorb(const Pane& other) {
@@ -271,7 +273,8 @@ class PaneAggregator final : public StatefulProcessor {
       ARROW_ASSIGN_OR_RAISE(const auto states, pane.accumulators.Partials(groups));
       columns.append_range(states);
       if (end_us != kForEver) columns.push_back(Repeated(end_us - 1, groups));
-      return out.Emit(arrow::RecordBatch::Make(grouping_.partials, std::ssize(groups), columns));
+      ARROW_ASSIGN_OR_RAISE(columns, grouping_.SplitLargeStates(std::move(columns)));
+      return out.Emit(arrow::RecordBatch::Make(grouping_.partials, columns[0]->length(), columns));
     });
   }
 

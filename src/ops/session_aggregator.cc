@@ -111,7 +111,11 @@ class SessionAggregator final : public StatefulProcessor {
   template <typename Visit>
   arrow::Status InBatches(Groups groups, Visit visit) const {
     return tailrace::InBatches(
-        groups, [this](uint32_t id) { return keys_.key(sessions_[id].key).size(); }, visit);
+        groups,
+        [this](uint32_t id) {
+          return keys_.key(sessions_[id].key).size() + accumulators_.BytesOf(id);
+        },
+        visit);
   }
 
   Columns ColumnsOf(Groups groups) const {

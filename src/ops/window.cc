@@ -23,6 +23,7 @@ using Batch = std::shared_ptr<arrow::RecordBatch>;
 constexpr std::string_view kBoundTag = "tailrace.window";
 constexpr int64_t kLongestUs = 36'600 * 86'400'000'000;
 constexpr int64_t kMostWindowsPerRow = 10'000;
+constexpr int64_t kMostCopiesOfRow = 120;
 
 struct Assigner {
   Window window;
@@ -79,6 +80,12 @@ arrow::Result<Transform> PlanAssignment(const Window& window,
   ARROW_RETURN_NOT_OK(window.Validate());
   if (window.kind == Window::Kind::kSession) {
     return ConfigFault("a row's session is not known until it ends. Give the window to GroupBy");
+  }
+  if (window.size_us / window.slide_us > kMostCopiesOfRow) {
+    return ConfigFault(fmt::format(
+        "each row would be copied into {} windows, and the limit is {}. Use a longer slide, or "
+        "GROUP BY the window in the same SELECT",
+        window.size_us / window.slide_us, kMostCopiesOfRow));
   }
   Assigner assigner{.window = window, .time = input->GetFieldIndex(kEventTimeColumn)};
   if (assigner.time < 0) {

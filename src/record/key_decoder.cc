@@ -1,3 +1,6 @@
+#include <limits>
+#include <utility>
+
 #include <arrow/array.h>
 #include <arrow/extension_type.h>
 #include <arrow/util/bitmap_builders.h>
@@ -125,8 +128,10 @@ class Reader {
       __int128_t nanos = 0;
       SignExtend(at, size, reinterpret_cast<uint8_t*>(&nanos), sizeof nanos);
       const auto days = static_cast<int64_t>(nanos / kKeyNanosPerDay);
-      values_.Push(static_cast<int32_t>(days / kKeyDaysPerMonth));
-      values_.Push(static_cast<int32_t>(days % kKeyDaysPerMonth));
+      // Added to a date, a month is not 30 days, so make none that is not needed.
+      const int64_t months = std::in_range<int32_t>(days) ? 0 : days / kKeyDaysPerMonth;
+      values_.Push(static_cast<int32_t>(months));
+      values_.Push(static_cast<int32_t>(days - months * kKeyDaysPerMonth));
       values_.Push(static_cast<int64_t>(nanos % kKeyNanosPerDay));
     } else {
       SignExtend(at, size, values_.Room(width_), width_);

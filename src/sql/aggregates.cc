@@ -14,6 +14,7 @@
 #include "sql/scope.h"
 #include "sql/stream_functions.h"
 #include "sql/streams.h"
+#include "sql/timing.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::sql {
@@ -78,18 +79,12 @@ class AggregatePlanner {
 
   arrow::Status Run() {
     ARROW_RETURN_NOT_OK(CheckClauses());
-    Tree lowered_apart = select_["from_table"];
-    Planner scratch = planner_;
-    ARROW_RETURN_NOT_OK(LowerFrom(scratch, lowered_apart, /*for_names=*/true));
-    ARROW_ASSIGN_OR_RAISE(scope_, Scope::Of(scratch, lowered_apart));
-    if (IsWindowCall(StreamOf(select_["from_table"]))) {
-      scope_.Add(kWindowStartColumn);
-      scope_.Add(kWindowEndColumn);
-    }
+    ARROW_RETURN_NOT_OK(LowerFrom());
     ARROW_RETURN_NOT_OK(NameItems());
     ARROW_RETURN_NOT_OK(FindKeys());
+    InlineAliasesInHaving();
     FindCalls();
-    ARROW_RETURN_NOT_OK(LowerFrom(planner_, select_["from_table"], /*for_names=*/false));
+    ARROW_RETURN_NOT_OK(PlaceWindow());
     ARROW_ASSIGN_OR_RAISE(const Stream input, PlanInput());
     ARROW_RETURN_NOT_OK(CheckAppendOnly(planner_, input, select_["select_list"], "an aggregate"));
     ARROW_RETURN_NOT_OK(PlanResults());
@@ -111,9 +106,13 @@ class AggregatePlanner {
   struct Term {
     Tree written;
     Tree canonical;
-    std::string result;    ///< Its column among the operator's results.
-    bool hugeint = false;  ///< As DuckDB types it. The column is a decimal.
+    std::string result;  ///< Its column among the operator's results.
   };
+
+  /// Not a struct's field of that name.
+  static bool IsBound(const Term& key) {
+    return IsWindowColumn(key.canonical) && key.canonical["column_names"].size() == 1;
+  }
 
   arrow::Status CheckClauses() const {
     if (Has(select_, "sample")) {
@@ -127,25 +126,36 @@ class AggregatePlanner {
     return arrow::Status::OK();
   }
 
-  /// A window that the operator applies itself gives way to its input.
-  arrow::Status LowerFrom(Planner& planner, Tree& from, bool for_names) {
-    Tree& table = StreamOf(from);
-    if (IsWindowCall(table) && (for_names || OperatorTakesWindow())) {
-      ARROW_ASSIGN_OR_RAISE(const WindowCall call, ReadWindowCall(planner, table));
-      const Tree aliases = table["column_name_alias"];
-      table = duck::TableNamed(call.input.name, TextOf(table, "alias"));
-      table["column_name_alias"] = aliases;
-      if (!for_names) options_.window = call.window;
+  /// A window gives way to its input, until it is known who is to apply it.
+  arrow::Status LowerFrom() {
+    Tree& table = StreamOf(select_["from_table"]);
+    if (IsWindowCall(table)) {
+      ARROW_ASSIGN_OR_RAISE(window_, ReadWindowCall(planner_, table));
+      ReadInstead(table, window_->input);
     }
-    return planner.LowerTable(from);
+    ARROW_RETURN_NOT_OK(planner_.LowerTable(select_["from_table"]));
+    ARROW_ASSIGN_OR_RAISE(scope_, Scope::Of(planner_, select_["from_table"]));
+    if (window_) {
+      scope_.Add(kWindowStartColumn);
+      scope_.Add(kWindowEndColumn);
+    }
+    return arrow::Status::OK();
+  }
+
+  arrow::Status PlaceWindow() {
+    if (!window_) return arrow::Status::OK();
+    if (!OperatorTakesWindow())
+      return AddBounds(planner_, *window_, StreamOf(select_["from_table"]));
+    options_.window = window_->window;
+    return arrow::Status::OK();
   }
 
   /// Whether the window's bounds are keys, and are not needed before the rows are grouped.
   bool OperatorTakesWindow() const {
     bool grouped_by = false;
-    bool needed = Has(StreamOf(select_["from_table"]), "sample");
+    bool needed = false;
     for (const Term& key : keys_) {
-      (IsWindowColumn(key.written) ? grouped_by : needed) |= Contains(key.written, IsWindowColumn);
+      (IsBound(key) ? grouped_by : needed) |= Contains(key.written, IsWindowColumn);
     }
     for (const Term& call : calls_) needed |= Contains(call.written, IsWindowColumn);
     for (const char* clause : {"where_clause", "from_table"}) {
@@ -169,7 +179,7 @@ class AggregatePlanner {
       const Tree written = item;
       const std::string alias(TextOf(item, "alias"));
       item["alias"] = "";
-      ARROW_RETURN_NOT_OK(scope_.InlineAliases(item));
+      scope_.InlineAliases(item);
       if (!alias.empty()) scope_.AddAlias(alias, item);
       item["alias"] = alias;
       if (!alias.empty()) continue;
@@ -180,8 +190,8 @@ class AggregatePlanner {
       }
     }
     select_["select_list"] = std::move(items);
-    for (const char* clause : {"where_clause", "group_expressions", "having", "qualify"}) {
-      ARROW_RETURN_NOT_OK(scope_.InlineAliases(select_[clause]));
+    for (const char* clause : {"where_clause", "qualify"}) {
+      scope_.InlineAliases(select_[clause]);
     }
     return arrow::Status::OK();
   }
@@ -208,7 +218,8 @@ class AggregatePlanner {
       }
     }
     for (const Tree& written : select_["group_expressions"]) {
-      const Tree* key = &written;
+      Tree key = written;
+      scope_.InlineAliases(key);
       if (TextOf(written, "class") == "CONSTANT" &&
           TextOf(written["value"]["type"], "id") == "INTEGER") {
         const int position = written["value"].value("value", 0);
@@ -216,14 +227,25 @@ class AggregatePlanner {
           return planner_.Fault(
               written, fmt::format("GROUP BY takes a position from 1 to {}", items.size()));
         }
-        key = &items[position - 1];
+        key = items[position - 1];
       }
-      if (Contains(*key, IsAggregateCall) || Contains(*key, IsStar)) {
+      if (Contains(key, IsAggregateCall) || Contains(key, IsStar)) {
         return planner_.Fault(written, "GROUP BY cannot hold an aggregate or a star");
       }
-      Remember(keys_, *key);
+      Remember(keys_, key);
     }
     return arrow::Status::OK();
+  }
+
+  /// There, outside keys and aggregates, an alias comes before a column of its name.
+  void InlineAliasesInHaving() {
+    duck::Walk(select_["having"], [&](Tree& node) {
+      if (IsAggregateCall(node) || Find(keys_, node) || node.contains("cte_map")) return false;
+      const Tree* aliased = scope_.AliasedBy(node);
+      if (aliased) Replace(node, *aliased);
+      return !aliased && TextOf(node, "class") != "LAMBDA";
+    });
+    scope_.InlineAliases(select_["having"]);
   }
 
   void FindCalls() {
@@ -250,16 +272,14 @@ class AggregatePlanner {
     if (Contains(expression, IsAggregateCall)) {
       return planner_.Fault(expression, "an aggregate cannot be inside another");
     }
-    if (Contains(expression, [](const Tree& node) { return TextOf(node, "class") == "COLLATE"; })) {
-      return planner_.Fault(expression,
-                            "COLLATE is not supported in a key or an aggregate. Use "
-                            "lower() or strip_accents()");
-    }
     if (Contains(expression, IsStar)) return Scope::RefuseStar(expression, planner_);
     if (const Term* known = Find(read_, expression)) return static_cast<int>(known - read_.data());
     Term& term = read_.emplace_back(expression, scope_.Canonical(expression));
     ARROW_ASSIGN_OR_RAISE(const std::string text, Scope::Label(term.canonical));
-    term.written["alias"] = Unique(text, result_names_);
+    const std::string name = Unique(text, result_names_);
+    // With itself as its alias, an unknown column would get a misleading message.
+    const bool is_unknown = term.canonical == duck::ColumnRef({name}) && !scope_.HasColumn(name);
+    term.written["alias"] = is_unknown ? "" : name;
     return static_cast<int>(read_.size()) - 1;
   }
 
@@ -294,7 +314,7 @@ class AggregatePlanner {
     }
     std::vector<Term*> plain_keys;
     for (Term& key : keys_) {
-      if (options_.window && IsWindowColumn(key.written)) {
+      if (options_.window && IsBound(key)) {
         key.result = Lower(key.written["column_names"].back().get<std::string>());
       } else {
         ARROW_RETURN_NOT_OK(Read(key.written));
@@ -330,12 +350,16 @@ class AggregatePlanner {
       key->result = input.schema->field(static_cast<int>(options_.keys.size()))->name();
       options_.keys.push_back(key->result);
       options_.key_bounds.push_back(planner_.BoundOf(input, key->result));
+      options_.bounds_are_closed |=
+          !options_.window && options_.key_bounds.back() && IsClosed(planner_, input, key->result);
     }
     for (size_t index = 0; index < calls_.size(); ++index) {
       ARROW_RETURN_NOT_OK(
           FillIn(options_.aggregates[index], calls_[index], operands[index], *input.schema));
     }
-    return input;
+    const auto is_bound = [](const auto& bound) { return bound.has_value(); };
+    if (options_.window || std::ranges::any_of(options_.key_bounds, is_bound)) return input;
+    return planner_.WithoutNullBounds(input);
   }
 
   arrow::Status FillIn(Aggregate& aggregate, Term& call, std::vector<int> operands,
@@ -353,9 +377,7 @@ class AggregatePlanner {
     }
     const auto kernel = KernelFor(aggregate.function, types);
     if (!kernel.ok()) return planner_.Fault(call.written, kernel.status().message());
-    if (aggregate.function != Function::kSum) return arrow::Status::OK();
-    aggregate.type = kernel->result_type;
-    call.hugeint = !arrow::is_decimal(types[0]->id()) && !arrow::is_floating(types[0]->id());
+    if (aggregate.function == Function::kSum) aggregate.type = kernel->result_type;
     return arrow::Status::OK();
   }
 
@@ -365,8 +387,7 @@ class AggregatePlanner {
     if (!Scope::IsParameter(tree, parameters)) {
       const Term* term = IsAggregateCall(tree) ? Find(calls_, tree) : Find(keys_, tree);
       if (term) {
-        const Tree result = duck::ColumnRef({term->result});
-        Replace(tree, term->hugeint ? CastTo("HUGEINT", result) : result);
+        Replace(tree, duck::ColumnRef({term->result}));
         return arrow::Status::OK();
       }
       if (TextOf(tree, "class") == "COLUMN_REF") return RewriteField(tree);
@@ -377,8 +398,12 @@ class AggregatePlanner {
       }
     }
     const std::set<std::string> inner = Scope::ParametersIn(tree, parameters);
-    for (Tree& child : tree) ARROW_RETURN_NOT_OK(Rewrite(child, inner));
-    return arrow::Status::OK();
+    arrow::Status rewritten;
+    for (Tree& child : tree) rewritten &= Rewrite(child, inner);
+    if (rewritten.ok() || TextOf(tree, "class") != "FUNCTION") return rewritten;
+    // The real fault may be a macro that aggregates.
+    tree["children"].clear();
+    return duck::CheckRowLocal(tree, planner_.user()) & rewritten;
   }
 
   /// A column that is not a key may be a field of one.
@@ -442,6 +467,7 @@ class AggregatePlanner {
 
   Planner& planner_;
   Tree& select_;
+  std::optional<WindowCall> window_;
   Scope scope_;
   std::vector<Term> keys_;
   std::vector<Term> calls_;

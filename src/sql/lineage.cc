@@ -45,7 +45,10 @@ Lineage Follow(const Tree& step) {
   const std::string_view kind = TextOf(step, "type");
   if (kind == "LOGICAL_PROJECTION") {
     const Lineage child = Follow(step["children"][0]);
-    for (const Tree& expression : step["expressions"]) {
+    for (const Tree& written : step["expressions"]) {
+      // The only cast of an input's own columns is the one that gives a hugeint its type back.
+      const bool is_ours = IsFedInput(step["children"][0]) && Has(written, "child");
+      const Tree& expression = is_ours ? written["child"] : written;
       const bool copies = TextOf(expression, "type") == "BOUND_REF";
       lineage.fields.push_back(copies ? FieldAt(child, expression.value("index", 0))
                                       : std::nullopt);

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include <arrow/type.h>
+#include <arrow/array/data.h>
+#include <arrow/record_batch.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
@@ -51,6 +52,34 @@ std::shared_ptr<Operator> Branch(std::shared_ptr<const ViewQuery> query,
   });
 }
 
+// A part of a select list whose values compare otherwise than their text does.
+const Tree* FindOwnOrdering(const Tree& query) {
+  const Tree* found = nullptr;
+  const auto look = [&](const Tree& node) {
+    const bool is_enum =
+        Has(node, "cast_type") && Lower(TextOf(node["cast_type"]["type_info"], "name")) == "enum";
+    if (is_enum || TextOf(node, "class") == "COLLATE") found = &node;
+    return TextOf(node, "class") != "COMPARISON";
+  };
+  duck::Walk(query, [&](const Tree& node) {
+    if (node.contains("select_list")) duck::Walk(node["select_list"], look);
+    return true;
+  });
+  return found;
+}
+
+std::shared_ptr<Operator> RequireEventTime() {
+  using Batch = std::shared_ptr<arrow::RecordBatch>;
+  return MakeTransformOperator([](const std::shared_ptr<arrow::Schema>& input) {
+    const int time = input->GetFieldIndex(kEventTimeColumn);
+    const auto check = [time](const Batch& batch) -> arrow::Result<Batch> {
+      if (time < 0 || batch->column_data(time)->GetNullCount() == 0) return batch;
+      return arrow::Status::Invalid("its event time is null or implausible, so it has no window");
+    };
+    return Transform{input, check, CopiesOfAll(*input)};
+  });
+}
+
 }  // namespace
 
 Planner::Planner(Topology topology, std::string view, std::string_view sql,
@@ -58,14 +87,15 @@ Planner::Planner(Topology topology, std::string view, std::string_view sql,
     : topology_(std::move(topology)),
       view_(std::move(view)),
       sql_(sql),
-      relations_(std::move(relations)), lookups_(std::move(lookups)) {}
+      relations_(std::move(relations)),
+      lookups_(std::move(lookups)) {}
 
 arrow::Result<Node> Planner::PlanView(Tree query) {
   const Planner before = *this;
   const Tree written = query;
   const arrow::Status lowered = LowerQuery(query);
   const bool as_written = lowered.ok() && query == written;
-  auto view = lowered.ok() ? AddStateless(view_, std::move(query), as_written) : lowered;
+  auto view = lowered.ok() ? AddLast(std::move(query), as_written) : lowered;
   if (view.ok() || as_written) return view;
 
   *this = before;
@@ -84,8 +114,33 @@ arrow::Result<Node> Planner::PlanView(Tree query) {
   return WithPlace(ConfigFault(view.status().message()), {std::string(sql_), written}, read);
 }
 
+arrow::Result<Node> Planner::AddLast(Tree query, bool as_written) {
+  const auto is_exposed = [this](const Tree* table) {
+    const auto relation = relations_.find(Lower(FullName(*table)));
+    return relation != relations_.end() && MayHaveNullBounds(relation->second.index);
+  };
+  if (std::ranges::none_of(FirstMentions(query), is_exposed)) {
+    return AddStateless(view_, std::move(query), as_written);
+  }
+  ARROW_ASSIGN_OR_RAISE(const Stream rows, Plan(std::move(query), "rows"));
+  return topology_.AddOperator(view_, RequireEventTime(), rows.node);
+}
+
+bool Planner::MayHaveNullBounds(int index) const {
+  if (window_entries_.empty() || index < window_entries_.front()) return false;
+  const Topology::Entry& entry = topology_.entries()[index];
+  if (RoleOf<Stateful>(entry)) return false;
+  return std::ranges::contains(window_entries_, index) ||
+         std::ranges::any_of(entry.parents, [this](int up) { return MayHaveNullBounds(up); });
+}
+
 arrow::Result<Stream> Planner::Plan(Tree query, std::string_view kind) {
   ARROW_RETURN_NOT_OK(LowerQuery(query));
+  if (const Tree* lost = FindOwnOrdering(query)) {
+    return Fault(*lost,
+                 "COLLATE and ENUM are not supported in a column that goes into state, which would "
+                 "compare it as plain text. Use lower(), strip_accents() or CASE");
+  }
   std::string name = NameFor(kind);
   ARROW_ASSIGN_OR_RAISE(const Node node, AddStateless(name, std::move(query), false));
   return Register(std::move(name), node);
@@ -160,6 +215,17 @@ arrow::Result<Stream> Planner::AddStateful(std::string_view kind, const Stateful
   const Node node = topology_.AddStateful(name, op, nodes);
   ARROW_RETURN_NOT_OK(RoleOf<Stateful>(topology_.entries()[node.index])->fault);
   return Register(name, node);
+}
+
+arrow::Result<Stream> Planner::AddWindows(const Window& window, const Stream& parent) {
+  ARROW_ASSIGN_OR_RAISE(Stream stream, AddOperator("windows", AssignWindows(window), parent));
+  window_entries_.push_back(stream.node.index);
+  return stream;
+}
+
+arrow::Result<Stream> Planner::WithoutNullBounds(const Stream& stream) {
+  if (!MayHaveNullBounds(stream.node.index)) return stream;
+  return AddOperator("times", RequireEventTime(), stream);
 }
 
 std::optional<WindowBound> Planner::BoundOf(const Stream& stream, const std::string& column) const {

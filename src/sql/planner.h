@@ -32,7 +32,8 @@ struct Stream {
 /// What is left at the end is stateless. Every failure is a configuration fault.
 class Planner {
  public:
-  /// `relations` and `lookups` are what the query reads, by name in lower case. `sql` must outlive the planner.
+  /// `relations` and `lookups` are what the query reads, by name in lower case. `sql` must outlive
+  /// the planner.
   Planner(Topology topology, std::string view, std::string_view sql,
           std::map<std::string, Node> relations, Lookups lookups);
 
@@ -56,6 +57,10 @@ class Planner {
                                     const Stream& parent);
   arrow::Result<Stream> AddStateful(std::string_view kind, const StatefulOperator& op,
                                     const std::vector<Stream>& parents);
+  arrow::Result<Stream> AddWindows(const Window& window, const Stream& parent);
+  /// Those bounds are null for a row with a bad time, which a timed node would set aside. This does
+  /// it before a node that is not.
+  arrow::Result<Stream> WithoutNullBounds(const Stream& stream);
 
   /// The window that a column bounds, through any views that only pass it on.
   std::optional<WindowBound> BoundOf(const Stream& stream, const std::string& column) const;
@@ -72,6 +77,8 @@ class Planner {
   arrow::Result<Stream> StreamOf(std::string name, Node node) const;
   arrow::Status LowerSelect(duck::Tree& select);
   arrow::Result<Node> AddStateless(const std::string& name, duck::Tree query, bool as_written);
+  arrow::Result<Node> AddLast(duck::Tree query, bool as_written);
+  bool MayHaveNullBounds(int entry) const;
   arrow::Status CheckChanging(const duck::Tree& query, Node read) const;
   std::optional<WindowBound> BoundOf(int entry, const std::string& column) const;
 
@@ -81,6 +88,7 @@ class Planner {
   std::map<std::string, Node> relations_;
   Lookups lookups_;
   std::map<std::string, int, std::less<>> kind_counts_;
+  std::vector<int> window_entries_;
   /// Each SELECT before and after, so that a CTE's state is kept once however often it is read.
   std::vector<std::pair<duck::Tree, duck::Tree>> lowered_;
 };

@@ -5,7 +5,6 @@
 #include <arrow/type.h>
 
 #include "base/text.h"
-#include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace::sql {
@@ -14,9 +13,6 @@ namespace {
 using duck::Has;
 using duck::TextOf;
 using duck::Tree;
-
-// Aliases that use each other twice double the query with each one.
-constexpr size_t kMaxInlinedNodes = 20'000;
 
 bool IsColumn(const Tree& tree) { return TextOf(tree, "class") == "COLUMN_REF"; }
 
@@ -95,23 +91,23 @@ void Scope::AddAlias(const std::string& alias, const Tree& expression) {
   aliases_[Lower(alias)] = expression;
 }
 
-arrow::Status Scope::InlineAliases(Tree& tree, const Names& parameters) {
-  if (!tree.is_structured() || tree.contains("cte_map")) return arrow::Status::OK();
-  if (IsColumn(tree)) {
-    const std::string name = PartOf(tree, 0);
-    const auto alias = aliases_.find(name);
-    if (alias == aliases_.end() || tree["column_names"].size() > 1 || HasColumn(name) ||
-        parameters.contains(name)) {
-      return arrow::Status::OK();
-    }
-    Replace(tree, alias->second);
-    duck::Walk(tree, [&](const Tree&) { return ++inlined_nodes_ <= kMaxInlinedNodes; });
-    if (inlined_nodes_ <= kMaxInlinedNodes) return arrow::Status::OK();
-    return ConfigFault("the query is too large once each use of an alias is written out");
+void Scope::InlineAliases(Tree& tree, const Names& parameters) const {
+  if (!tree.is_structured() || tree.contains("cte_map")) return;
+  if (!IsColumn(tree)) {
+    const Names inner = ParametersIn(tree, parameters);
+    for (Tree& child : tree) InlineAliases(child, inner);
+    return;
   }
-  const Names inner = ParametersIn(tree, parameters);
-  for (Tree& child : tree) ARROW_RETURN_NOT_OK(InlineAliases(child, inner));
-  return arrow::Status::OK();
+  const Tree* aliased = AliasedBy(tree);
+  if (aliased && !HasColumn(PartOf(tree, 0)) && !IsParameter(tree, parameters)) {
+    Replace(tree, *aliased);
+  }
+}
+
+const Tree* Scope::AliasedBy(const Tree& tree) const {
+  if (!IsColumn(tree) || tree["column_names"].size() > 1) return nullptr;
+  const auto alias = aliases_.find(PartOf(tree, 0));
+  return alias == aliases_.end() ? nullptr : &alias->second;
 }
 
 Tree Scope::Canonical(Tree expression) const {

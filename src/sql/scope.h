@@ -42,8 +42,10 @@ class Scope {
   static arrow::Status RefuseStar(const duck::Tree& place, const Planner& planner);
 
   void AddAlias(const std::string& alias, const duck::Tree& expression);
+  /// The expression whose alias `tree` is, or null.
+  const duck::Tree* AliasedBy(const duck::Tree& tree) const;
   /// Writes out each use of an alias that no column hides.
-  arrow::Status InlineAliases(duck::Tree& tree, const Names& parameters = {});
+  void InlineAliases(duck::Tree& tree, const Names& parameters = {}) const;
 
   /// Equal for two expressions that differ only in place, alias, letter case and needless
   /// qualifiers.
@@ -59,7 +61,6 @@ class Scope {
   std::vector<std::string> columns_;
   Names tables_;
   std::map<std::string, duck::Tree> aliases_;
-  size_t inlined_nodes_ = 0;
 };
 
 }  // namespace tailrace::sql

@@ -103,7 +103,7 @@ arrow::Result<Transform> PlanStateless(const ViewQuery& query,
       plan.slots.push_back({From::kQuery, static_cast<int>(computed.size())});
       computed.push_back(column);
     }
-    fields.push_back(AsPayload(field));
+    fields.push_back(AsPayload(duck::WithHugeint(field, result.hugeint)));
   }
   ARROW_RETURN_NOT_OK(CheckDistinct(fields));
   const bool all_timed = std::ranges::all_of(relations, [](const Relation& relation) {

@@ -100,19 +100,13 @@ arrow::Result<Stream> PlanDeduplicate(Planner& planner, const Tree& table) {
     }
     keys.push_back(key["column_names"][0]);
   }
-  auto kept = planner.AddStateful("deduplicate", Deduplicate(keys, within), {input});
+  const auto keeping_time = [&](const auto& inputs) {
+    auto plan = Deduplicate(keys, within)(inputs);
+    if (plan.ok()) plan->time_column = input.facts.time_column;
+    return plan;
+  };
+  auto kept = planner.AddStateful("deduplicate", keeping_time, {input});
   return kept.ok() ? kept : planner.Fault(table, kept.status().message());
-}
-
-arrow::Result<Stream> PlanWindows(Planner& planner, const Tree& table) {
-  ARROW_ASSIGN_OR_RAISE(const WindowCall call, ReadWindowCall(planner, table));
-  if (call.window.kind != Window::Kind::kSession) {
-    return planner.AddOperator("windows", AssignWindows(call.window), call.input);
-  }
-  return planner.Fault(table,
-                       "a session's bounds are not known until it ends, so this SELECT must GROUP "
-                       "BY window_start or window_end, and not use them in WHERE, in an aggregate "
-                       "or in another key");
 }
 
 }  // namespace
@@ -138,14 +132,33 @@ arrow::Result<WindowCall> ReadWindowCall(Planner& planner, const Tree& table) {
   return call;
 }
 
-arrow::Status LowerStreamFunction(Planner& planner, Tree& table) {
-  ARROW_ASSIGN_OR_RAISE(const Stream stream, IsWindowCall(table) ? PlanWindows(planner, table)
-                                                                 : PlanDeduplicate(planner, table));
+void ReadInstead(Tree& table, const Stream& stream) {
   Tree lowered = duck::TableNamed(stream.name, TextOf(table, "alias"));
   for (const char* kept : {"sample", "query_location", "column_name_alias"}) {
     lowered[kept] = table[kept];
   }
   table = std::move(lowered);
+}
+
+arrow::Status AddBounds(Planner& planner, const WindowCall& call, Tree& table) {
+  if (call.window.kind == Window::Kind::kSession) {
+    return planner.Fault(table,
+                         "a session's bounds are not known until it ends, so this SELECT must "
+                         "GROUP BY window_start or window_end, and not use them in WHERE, in an "
+                         "aggregate or in another key");
+  }
+  ARROW_ASSIGN_OR_RAISE(const Stream stream, planner.AddWindows(call.window, call.input));
+  ReadInstead(table, stream);
+  return arrow::Status::OK();
+}
+
+arrow::Status LowerStreamFunction(Planner& planner, Tree& table) {
+  if (IsWindowCall(table)) {
+    ARROW_ASSIGN_OR_RAISE(const WindowCall call, ReadWindowCall(planner, table));
+    return AddBounds(planner, call, table);
+  }
+  ARROW_ASSIGN_OR_RAISE(const Stream kept, PlanDeduplicate(planner, table));
+  ReadInstead(table, kept);
   return arrow::Status::OK();
 }
 

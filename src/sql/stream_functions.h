@@ -18,6 +18,12 @@ bool IsWindowCall(const duck::Tree& table);
 /// Plans the call's input, but adds nothing for the window itself.
 arrow::Result<WindowCall> ReadWindowCall(Planner& planner, const duck::Tree& table);
 
+/// Makes a FROM item read `stream`, under the aliases that it has.
+void ReadInstead(duck::Tree& table, const Stream& stream);
+
+/// Makes it read the call's rows, each with the bounds of a window that holds it.
+arrow::Status AddBounds(Planner& planner, const WindowCall& call, duck::Tree& table);
+
 /// Replaces a FROM item for which `duck::IsStreamFunction` holds.
 arrow::Status LowerStreamFunction(Planner& planner, duck::Tree& table);
 

@@ -25,6 +25,7 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
         "pipeline-file.md",
         "registry.md",
         "json.md",
+        "time.md",
         "joins.md",
         "../README.md",
     ]:
@@ -36,6 +37,8 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
                 continue
             if language == "sh" and page == "../README.md":
                 continue  # The make targets that run this test.
+            if language == "sql" and page == "time.md":
+                continue  # test_windows.py runs these.
             assert language == "console", f"{page} has an example that is not run: {body}"
             for command, shown in COMMAND.findall(body):
                 printed = shell.run("-o", "pipefail", "-c", command, env=env).stdout

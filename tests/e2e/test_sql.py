@@ -29,8 +29,8 @@ ORDERS = [
 ]
 
 
-def page_examples():
-    section = PAGE.split("## What a view may hold")[1].split("\n## ")[0]
+def page_examples(heading):
+    section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
     examples = [sql.replace("\\|", "|") for sql in re.findall(r"\| `([^`]+)` \|\n", section)]
     assert len(examples) == section.count("|\n") - 2
     return examples
@@ -78,8 +78,9 @@ def test_the_pages_pipeline_runs(kafka, tailrace, tmp_path):
     assert bag(record.value for record in kafka.read(lines)) == want
 
 
-def test_the_pages_examples_give_duckdbs_tables(kafka, lake, tailrace, tmp_path):
-    examples = page_examples()
+@pytest.mark.parametrize("heading", ["What a view may hold", "Aggregates"])
+def test_the_pages_examples_give_duckdbs_tables(kafka, lake, tailrace, tmp_path, heading):
+    examples = page_examples(heading)
     sections = source(filled_topic(kafka, ORDERS, partitions=3), COLUMNS)
     sections += f"[view.lines]\nsql = {json.dumps(SHOP['view']['lines']['sql'])}\n"
     for number, sql in enumerate(examples):
@@ -91,7 +92,8 @@ def test_the_pages_examples_give_duckdbs_tables(kafka, lake, tailrace, tmp_path)
             want = judged(connection, sql)
             assert want, sql
             assert judged(connection, f"FROM v{number}") == want, sql
-            assert connection.sql(f"FROM v{number}").types == connection.sql(sql).types, sql
+            types = [str(t).replace("HUGEINT", "DECIMAL(38,0)") for t in connection.sql(sql).types]
+            assert list(map(str, connection.sql(f"FROM v{number}").types)) == types, sql
 
 
 def test_a_row_that_fails_is_set_aside_alone(kafka, tailrace, tmp_path):
@@ -129,7 +131,7 @@ def test_a_star_follows_an_inferred_source_that_grows(kafka, lake, tailrace, tmp
 @pytest.mark.parametrize(
     ("sql", "message"),
     [
-        ("SELECT sum(id) FROM orders", "the aggregate sum() cannot stream"),
+        ("SELECT median(id) FROM orders", "the aggregate median() is not supported"),
         ("SELECT idd FROM orders", '"idd" not found'),
         ("FROM orders WHERE amount > 'ten'", "every row would fail"),
         ("SELECT id::timestamp AS t FROM orders", "every row would fail"),

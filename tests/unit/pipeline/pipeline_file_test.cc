@@ -141,7 +141,7 @@ TEST(PipelineFile, ListsEveryFaultInOrder) {
                   .rest =
                       "[view.v]\nsql = 'SELECT nothing FROM orders'\n"
                       "[view.w]\nsql = 'FROM v'\n"
-                      "[view.x]\nsql = 'SELECT id, count(*) FROM orders GROUP BY id'\n"
+                      "[view.x]\nsql = 'SELECT id FROM orders ORDER BY id'\n"
                       "[sink.b]\nfrom = 'w'\ntabel = 'b'"};
   const Problems problems = Planned(file.Text()).problems;
   std::vector<int> lines;

@@ -60,13 +60,8 @@ TEST(View, GivesDuckDbsColumnsAndEachRowsMetadata) {
 
 TEST(View, RefusesWhatCannotStreamByName) {
   const std::pair<const char*, const char*> cases[] = {
-      {"SELECT count(*) FROM t", "the aggregate count()"},
       {"SELECT geomean(a) FROM t", "geomean(), which uses the aggregate avg()"},
       {"SELECT (SELECT sum(a)) FROM t", "an aggregate of the stream's columns"},
-      {"SELECT a FROM t GROUP BY a", "GROUP BY"},
-      {"SELECT a FROM t GROUP BY ALL", "GROUP BY"},
-      {"SELECT 1 FROM t HAVING true", "HAVING"},
-      {"FROM (SELECT DISTINCT a FROM t)", "DISTINCT cannot"},
       {"FROM t JOIN t u USING (a)", "a join of two streams"},
       {"FROM range(3) r(a) LEFT JOIN t USING (a)", "LEFT join"},
       {"FROM t FULL JOIN range(3) r(a) USING (a)", "FULL join"},
@@ -87,9 +82,7 @@ TEST(View, RefusesWhatCannotStreamByName) {
       {"PIVOT t ON a", "PIVOT"},
       {"FROM t PIVOT (sum(a) FOR s IN ('x'))", "PIVOT cannot"},
       {"FROM t UNPIVOT (v FOR n IN (a))", "UNPIVOT is not supported"},
-      {"SELECT count(*) FROM tumble(t, INTERVAL 1 MINUTE)", "the window tumble()"},
-      {"FROM hop(t, 1, 2)", "the window hop()"},
-      {"FROM session(t, 1)", "the window session()"},
+      {"SELECT count(*) FROM tumble(t, INTERVAL 1 MINUTE)", "Set `max_delay`"},
       {"DESCRIBE t", "DESCRIBE"},
       {"DELETE FROM t", "expected one SELECT"},
       {"FROM t; FROM t", "found 2 statements"},
@@ -190,7 +183,7 @@ TEST(View, PointsIntoTheUsersTextAndShowsNoneOfOurs) {
       {"SELECT __key, b FROM t", "LINE 1: SELECT __key, b FROM t\n                      ^"},
       {"SELECT a FORM t", "LINE 1: SELECT a FORM t\n                      ^"},
       {"SELECT uper(s) FROM t", "Did you mean \"upper\"?"},
-      {"SELECT max(a) FROM t", "LINE 1: SELECT max(a) FROM t\n               ^"},
+      {"SELECT mode(a) FROM t", "LINE 1: SELECT mode(a) FROM t\n               ^"},
       {"SELECT __key, b FROM (SELECT a FROM t)", "\"b\" not found"},
   };
   for (const auto& [sql, want] : cases) {
