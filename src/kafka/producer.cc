@@ -59,7 +59,15 @@ void* PointerTo(std::optional<std::string_view> bytes) {
 class RealProducer : public Producer {
  public:
   RealProducer(ClientOptions client, ProducerOptions options)
-      : client_options_(std::move(client)), options_(std::move(options)) {}
+      : client_options_(std::move(client)), options_(std::move(options)) {
+    // The user's own, from which the linger follows.
+    const auto given = client_options_.properties.find("transaction.timeout.ms");
+    if (given == client_options_.properties.end() || !transactional()) return;
+    const int64_t timeout_ms = std::strtoll(given->second.c_str(), nullptr, 10);
+    if (timeout_ms <= 0) return;
+    options_.transaction_timeout_ms = timeout_ms;
+    client_options_.properties.erase(given);
+  }
 
   ~RealProducer() override {
     // Otherwise committed readers would wait for the transaction to time out.

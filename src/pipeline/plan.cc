@@ -262,6 +262,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
     }
   }
   plan = Planner(spec, lineage, lookups, samples, registry, problems).Build();
+  RefuseUntypedState(spec, lineage, empty_sources, problems);
   plan.empty_sources = std::move(empty_sources);
   return plan;
 }

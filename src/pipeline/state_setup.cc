@@ -10,6 +10,7 @@
 
 #include "base/storage.h"
 #include "base/text.h"
+#include "sql/streams.h"
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
@@ -65,6 +66,23 @@ void CheckStateKeys(const PipelineSpec& spec, Problems& problems) {
   if (!spec.state->barrier_group.empty() && !CheckTopicName(spec.state->barrier_group).ok()) {
     problems.Add({"state", "barrier_group"},
                  "use up to 249 letters, digits, dots, dashes and underscores");
+  }
+}
+
+void RefuseUntypedState(const PipelineSpec& spec, const Lineage& lineage,
+                        const std::vector<std::string>& untyped, Problems& problems) {
+  for (const SourceSpec& source : spec.sources) {
+    if (!std::ranges::contains(untyped, source.name)) continue;
+    for (const ViewSpec* view : lineage.views()) {
+      if (!lineage.Feeds(source, view->name)) continue;
+      const auto query = duck::ParseQuery(view->sql);
+      if (!query.ok() || sql::CheckStateless(*query, view->sql).ok()) continue;
+      problems.Add({"source", source.name},
+                   "view " + Quoted(view->name) +
+                       " needs this source's columns before it runs, and "
+                       "there are no good records to infer them from. Declare them in `columns`");
+      break;
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <arrow/result.h>
 
+#include "pipeline/lineage.h"
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/pipeline/plan.h"
 #include "tailrace/runtime/runner.h"
@@ -17,6 +18,10 @@
 namespace tailrace {
 
 void CheckStateKeys(const PipelineSpec& spec, Problems& problems);
+
+/// Reports the views that would keep state over `untyped` sources, whose columns nothing tells.
+void RefuseUntypedState(const PipelineSpec& spec, const Lineage& lineage,
+                        const std::vector<std::string>& untyped, Problems& problems);
 
 /// Copies the source's time and partitioning.
 void SetStateKeys(const SourceSpec& spec, Source& source);

@@ -12,6 +12,7 @@
 #include "tailrace/codec/json_decoder.h"
 #include "tailrace/lake/lake.h"
 #include "tailrace/ops/filter.h"
+#include "tailrace/runtime/barriers.h"
 #include "tailrace/runtime/kafka_committer.h"
 #include "tailrace/runtime/lake_committer.h"
 #include "tailrace/runtime/positions.h"
@@ -87,6 +88,60 @@ Values Numbered(int from, int to) {
   return values;
 }
 
+/// Gives the sum of `n` so far after each row, and fails on 13 after adding it.
+class Summer : public StatefulProcessor {
+ public:
+  static arrow::Result<StatefulPlan> Plan(const std::vector<std::shared_ptr<arrow::Schema>>&) {
+    return StatefulPlan{.output = arrow::schema(Columns({"n bigint"})),
+                        .instantiate = [](int32_t) { return std::make_unique<Summer>(); },
+                        .blames_rows = true};
+  }
+
+  arrow::Status Process(int /*input*/, const Batch& rows, Emitter& out) override {
+    for (const int64_t n : Numbers(rows)) {
+      sum_ += n;
+      if (n == 13) return arrow::Status::Invalid("unlucky");
+      ARROW_RETURN_NOT_OK(out.Emit(Sum()));
+    }
+    return arrow::Status::OK();
+  }
+  arrow::Status Checkpoint(bool /*full*/, const Save& save) override { return save(0, *Sum()); }
+  arrow::Status Restore(int32_t /*part*/, const Batch& batch) override {
+    sum_ = Numbers(batch)[0];
+    return arrow::Status::OK();
+  }
+  int64_t state_bytes() const override { return sizeof(sum_); }
+
+ private:
+  Batch Sum() const { return BatchOf(Columns({"n bigint"}), fmt::format("[[{}]]", sum_)); }
+
+  int64_t sum_ = 0;
+};
+
+/// A user's own store, which calls `before_write` when it is set, once.
+class HookedStore : public CheckpointStore {
+ public:
+  std::string place() const override { return "a test's memory"; }
+  arrow::Status Write(const Blobs& blobs) override {
+    if (before_write) std::exchange(before_write, nullptr)();
+    return inner_->Write(blobs);
+  }
+  arrow::Status Read(const std::vector<std::string>& names, const Visit& visit) override {
+    return inner_->Read(names, visit);
+  }
+  arrow::Result<std::vector<std::string>> List(const std::string& folder) override {
+    return inner_->List(folder);
+  }
+  arrow::Status Remove(const std::vector<std::string>& names) override {
+    return inner_->Remove(names);
+  }
+
+  std::function<void()> before_write;
+
+ private:
+  std::unique_ptr<CheckpointStore> inner_ = MakeMemoryStore();
+};
+
 class RunnerTest : public testing::Test {
  protected:
   struct Stage {
@@ -136,6 +191,15 @@ class RunnerTest : public testing::Test {
         "in", {{in_}, "", decoder ? decoder : Ok(MakeJsonDecoder({Columns({"n bigint"})}))});
     topology.AddSink("out", TopicSink{out_, MakeJsonEncoder()},
                      topology.AddOperator("op", op, source));
+    return topology;
+  }
+
+  template <typename Sink>
+  Topology Sums(Sink sink) {
+    Topology topology;
+    const Node source =
+        topology.AddSource("in", {{in_}, "", Ok(MakeJsonDecoder({Columns({"n bigint"})}))});
+    topology.AddSink("out", std::move(sink), topology.AddStateful("sums", Summer::Plan, {source}));
     return topology;
   }
 
@@ -298,6 +362,76 @@ TEST_F(RunnerTest, PoliciesActOnTheBadRecordAlone) {
   EXPECT_EQ(letter_tally.dead_letters, 2);
   EXPECT_THAT(ValuesOf({Committed(name_ + "-rejects").columns().values}),
               ElementsAre("oops", R"({"n":2})"));
+}
+
+TEST_F(RunnerTest, AUsersStateSurvivesABadRowARestartAndARestoreToACut) {
+  const Topology topology = Sums(TopicSink{out_, MakeJsonEncoder()});
+  std::vector<int64_t> epochs;
+  RunnerOptions options{.until_end = true, .checkpoints = std::make_shared<HookedStore>()};
+  options.barriers = {.group = name_, .client = Client(), .on_cut = [&](const Cut& cut) {
+                        epochs.push_back(cut.epoch);
+                      }};
+  Put(Numbered(12, 15));
+  const Cut cut =
+      Ok(waiter_.RetryFor([&] { return MakeCut(*cluster_, Client(), name_, {first_}); }));
+  Put(Numbered(1, 2));
+  Ok(Start(topology, options).runner->Run({}));
+  Put(Numbered(2, 3));
+  Ok(Start(topology, options).runner->Run({}));
+  EXPECT_THAT(epochs, ElementsAre(1));
+  EXPECT_THAT(ValuesOf({Committed(name_ + "-rejects").columns().values}),
+              ElementsAre(R"({"n":13})"));
+
+  const Stage stopped = Connect();
+  const Positions stored = *Ok(waiter_.RetryFor([&] { return stopped.committer->Stored(); }));
+  EXPECT_THAT(
+      PositionsAtCut({.epoch = 7}, topology, stored, options.checkpoints.get()).status().message(),
+      HasSubstr("epochs kept are 1"));
+  const Positions restored = Ok(PositionsAtCut(cut, topology, stored, options.checkpoints.get()));
+  Ok(waiter_.Retry(
+      [&] { return ResetPositions(*cluster_, *stopped.committer, name_, "", restored); }));
+  Ok(Start(topology, options).runner->Run({}));
+  Values want;
+  for (const int sum : {12, 26, 27, 29, 27, 29}) want.push_back(Numbered(sum, sum + 1)[0]);
+  EXPECT_EQ(Output(), want);
+}
+
+TEST_F(RunnerTest, AFormerOwnerNeitherNamesNorSweepsACheckpoint) {
+  const auto folder = std::filesystem::temp_directory_path() / name_;
+  const auto lake = Ok(Lake::OpenOrCreate(
+      {.catalog = "sqlite:" + (folder / "catalog.sqlite").string(), .data = folder / "data"}));
+  const auto store = std::make_shared<HookedStore>();
+  const auto run = [&] {
+    const auto consumer = Ok(MakeConsumer(Client(), {.group = name_}));
+    const auto committer = Ok(MakeLakeCommitter(lake, {.pipeline = name_}));
+    return Ok(Runner::Make(Sums(TableSink{"t"}), *cluster_, *consumer, *committer,
+                           {.until_end = true,
+                            .checkpoints = store,
+                            .partitions = {first_},
+                            .lake_id = lake->id()}))
+        ->Run({});
+  };
+  Put(Numbered(1, 3));
+  store->before_write = [&] { Ok(run()); };
+  EXPECT_EQ(FailureOf(run()), Failure::kFenced);
+  EXPECT_EQ(Ok(store->List(in_ + "-0")).size(), 2);
+  Put(Numbered(3, 4));
+  Ok(run());
+  EXPECT_EQ(Ok(store->List(in_ + "-0")).size(), 2);  // One gone, and one more in the chain.
+  EXPECT_EQ(RowsOf(Ok(Ok(lake->Head("t", 10)).rows->CombineChunksToBatch())),
+            RowsOf(BatchOf(Columns({"n bigint"}), "[[1], [3], [6]]")));
+  std::filesystem::remove_all(folder);
+}
+
+TEST_F(RunnerTest, RefusesStateWithoutAStoreOrTransactions) {
+  const Topology topology = Sums(TopicSink{out_, MakeJsonEncoder()});
+  const Stage stage = Connect(/*transactional=*/false);
+  const auto make = [&](RunnerOptions options) {
+    return Runner::Make(topology, *cluster_, *stage.consumer, *stage.committer, std::move(options))
+        .status();
+  };
+  EXPECT_THAT(make({}), IsConfigFault("checkpoints"));
+  EXPECT_THAT(make({.checkpoints = MakeMemoryStore()}), IsConfigFault("transactional"));
 }
 
 TEST_F(RunnerTest, RefusesTablesBeforeReading) {

@@ -7,7 +7,7 @@ import socket
 import pytest
 from cli_support import Pipeline
 
-VERBS = ["demo", "ingest", "run", "check", "preview", "offsets", "tail", "produce", "lake"]
+VERBS = ["demo", "ingest", "run", "check", "preview", "offsets", "cut", "tail", "produce", "lake"]
 SECRET = "hunter2-very-secret"
 
 
@@ -30,15 +30,7 @@ def test_version_and_help(tailrace):
     assert "name a verb" in tailrace.run(exit_code=2).stderr
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        *["rejects", "cut"],
-        *[f"{v} {flag}" for v in ["ingest", "run"] for flag in ["--drain", "--http"]],
-        *[f"{verb} --memory-limit" for verb in ["ingest", "run"]],
-        *["offsets --drop-state"],
-    ],
-)
+@pytest.mark.parametrize("words", ["rejects", "ingest --http", "run --http"])
 def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
     assert (
         f'"{words}" is not supported yet' in tailrace.run(*words.split(), "x", exit_code=2).stderr

@@ -109,7 +109,10 @@ def test_only_a_stateless_edit_resumes_until_the_state_is_dropped(tailrace, stat
         refusal = tailrace.run("run", pipeline, "--until-end", exit_code=2).stderr
         assert '"v' in refusal
         assert "--drop-state" in refusal
-    assert "--drop-state" in tailrace.run("offsets", pipeline, "--reset", "earliest", exit_code=2).stderr
+    assert (
+        "--drop-state"
+        in tailrace.run("offsets", pipeline, "--reset", "earliest", exit_code=2).stderr
+    )
 
     # The table's stage now reads the source itself, from where the other stage had got to.
     tailrace.run("offsets", pipeline, "--drop-state")
@@ -221,7 +224,7 @@ def test_a_partition_that_runs_ahead_waits_for_the_others(tailrace, stateful):
         "GROUP BY ALL HAVING c > 1"
     )
     pipeline = stateful({"v": sql}, source='idle_after = "1h"')
-    pipeline.add("[view.wide]\nsql = \"SELECT repeat(k, n) AS k FROM s\"\n")
+    pipeline.add('[view.wide]\nsql = "SELECT repeat(k, n) AS k FROM s"\n')
     rows = 200_000
     pipeline.produce(event(0, at / 100, f"{at:06}", 60) for at in range(rows))
     pipeline.produce(event(1, at / 1000 if at < rows else at / 100, "b") for at in range(rows + 1))
@@ -260,6 +263,20 @@ def test_what_cannot_work_is_refused_before_reading(tailrace, stateful, old, new
     pipeline = stateful({"v": WINDOWS})
     pipeline.edit(old, new)
     assert want in tailrace.run("check", pipeline, exit_code=2).stderr
+
+
+def test_columns_must_be_declared_or_inferred_before_state_is_kept(tailrace, stateful):
+    pipeline = stateful({"v": TOTALS})
+    pipeline.edit('columns = ["t bigint", "k varchar", "n bigint"]', "")
+    assert "Declare them" in tailrace.run("run", pipeline, "--until-end", exit_code=2).stderr
+    pipeline.produce([event(0, 0, "a"), event(1, 0, "a")])
+    tailrace.run("run", pipeline, "--until-end")
+    assert pipeline.latest("v") == [("a", 2, 2)]
+
+
+@pytest.mark.parametrize("size", ["12", "1.5XB", "-1GiB", "nan"])
+def test_a_memory_limit_must_be_a_size(tailrace, size):
+    assert "512MiB" in tailrace.run("run", "x.toml", f"--memory-limit={size}", exit_code=2).stderr
 
 
 def test_a_preview_closes_its_windows(tailrace, stateful):

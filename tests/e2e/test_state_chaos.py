@@ -57,8 +57,10 @@ def test_windows_and_totals_equal_duckdbs_in_a_topic_and_a_table(tailrace, kafka
     )
     # These two keep their state in the stage that commits to the lake.
     for view, sql in (("windows_only", WINDOWS), ("totals_only", TOTALS)):
-        pipeline.add(f'[view.{view}]\nsql = "{sql}"\n[sink.{view}]\nfrom = "{view}"\ntable = "{view}"\n')
-    pipeline.add_client(QUICK_SESSIONS | {"transaction.timeout.ms": 3000})
+        pipeline.add(
+            f'[view.{view}]\nsql = "{sql}"\n[sink.{view}]\nfrom = "{view}"\ntable = "{view}"\n'
+        )
+    pipeline.add_client(QUICK_SESSIONS | {"transaction.timeout.ms": 4000})
 
     rng = random.Random(SEED)
     with feeding(pipeline) as sent:

@@ -113,28 +113,6 @@ TEST(PipelineFile, ReportsEachFaultOnceWithItsLineAndRemedy) {
   }
 }
 
-TEST(PipelineFile, RefusesLaterFeaturesByName) {
-  const struct {
-    std::string File::* section;
-    std::vector<std::string> keys;
-  } cases[] = {
-      {&File::top, {"state"}},
-      {&File::source, {"time", "max_delay", "partitioned_by", "idle_after"}},
-  };
-  const auto expect_refused = [](const std::string& text, const std::string& name) {
-    const Problems problems = Planned(text).problems;
-    EXPECT_EQ(problems.all().size(), 1) << text;
-    EXPECT_THAT(problems.ToStatus().message(), HasSubstr('"' + name + "\" is not supported yet"));
-  };
-  for (const auto& c : cases) {
-    for (const std::string& key : c.keys) {
-      File file;
-      file.*c.section = key + " = 'x'";
-      expect_refused(file.Text(), key);
-    }
-  }
-}
-
 TEST(PipelineFile, ListsEveryFaultInOrder) {
   const File file{.top = "a = 1",
                   .source = "columns = ['id bigint']",
