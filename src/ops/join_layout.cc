@@ -47,13 +47,19 @@ arrow::Result<TypePtr> ComparedAs(const TypePtr& left, const TypePtr& right) {
   const auto refusal = ConfigFault(fmt::format("{} cannot be compared with {}. Cast one of them",
                                                SqlTypeName(*left), SqlTypeName(*right)));
   if (!duck::Scalar::Make("l = r", pair).ok()) return refusal;
-  if (const auto common = duck::Scalar::Make("coalesce(l, r)", pair); common.ok()) {
-    return common->type();
-  }
-  // Only a comparison reads text as the other side's type.
-  if (left->id() == arrow::Type::STRING) return right;
-  if (right->id() == arrow::Type::STRING) return left;
-  return refusal;
+  // Text is read as the other side's type.
+  const auto is_text = [](const TypePtr& type) { return type->storage_id() == arrow::Type::STRING; };
+  if (is_text(left)) return is_text(right) ? arrow::utf8() : right;
+  if (is_text(right)) return left;
+  const auto common = duck::Scalar::Make("coalesce(l, r)", pair);
+  if (!common.ok()) return refusal;
+  // Where 38 digits are too few for both, `coalesce` gives up the fraction, and `=` does not.
+  if (common->type()->id() != arrow::Type::DECIMAL128) return common->type();
+  const auto scale_of = [](const TypePtr& type) {
+    return arrow::is_decimal(type->id()) ? static_cast<const arrow::DecimalType&>(*type).scale() : 0;
+  };
+  const int scale = std::max(scale_of(left), scale_of(right));
+  return scale_of(common->type()) == scale ? common->type() : arrow::decimal128(38, scale);
 }
 
 // A mistake in its favour costs only a column's copy.

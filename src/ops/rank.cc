@@ -307,7 +307,7 @@ arrow::Result<StatefulPlan> PlanRank(const RankOptions& options,
   plan.instantiate = [rank](int32_t /*partition*/) { return std::make_unique<RankProcessor>(rank); };
   if (plan.changing) plan.key = keys;
   const Window window = options.window.value_or(Window());
-  plan.fingerprint = fmt::format("rank {} {} {} {} {} {}", kLayoutVersion, keys, sort_key,
+  plan.fingerprint = fmt::format("rank {} {} {} {} {} {} {}", kLayoutVersion, rank->input->field_names(), keys, sort_key,
                                  options.limit, window.size_us, window.slide_us);
   return plan;
 }

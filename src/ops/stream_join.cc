@@ -443,10 +443,12 @@ arrow::Result<StatefulPlan> PlanJoin(const KeyedOptions& options,
   const auto& condition = options.join.condition;
   const auto* sql = condition ? std::get_if<std::string>(&condition->definition()) : nullptr;
   const Window window = options.window.value_or(Window());
-  std::vector<std::string> on;
-  for (const JoinKey& key : options.join.on) on.insert(on.end(), {key.left, key.right});
+  std::vector<std::string> names;
+  for (const JoinKey& key : options.join.on) names.insert(names.end(), {key.left, key.right});
+  // Stored rows come back by position.
+  for (const StatefulPlan::Input& input : plan.inputs) names.append_range(*input.columns);
   plan.fingerprint =
-      fmt::format("{}{} {} {} {} {} {} {} {}", kJoinFingerprint, kLayoutVersion, on, options.bound.least.count(),
+      fmt::format("{}{} {} {} {} {} {} {} {}", kJoinFingerprint, kLayoutVersion, names, options.bound.least.count(),
                   options.bound.most.count(), window.size_us, window.slide_us, join->pads,
                   sql && join->pads ? *sql : "");
   return plan;

@@ -32,7 +32,9 @@ arrow::Status JoinNames::AddTable(const Tree& item, const arrow::Schema& columns
         user_);
   }
   for (const std::string& name : columns.field_names()) {
-    if (!IsHiddenColumn(name)) columns_.push_back({aliases_.size(), name, !IsMetadataColumn(name)});
+    if (IsHiddenColumn(name)) continue;
+    star_order_.push_back(columns_.size());
+    columns_.push_back({aliases_.size(), name, !IsMetadataColumn(name)});
   }
   aliases_.push_back(std::move(alias));
   return arrow::Status::OK();
@@ -73,6 +75,10 @@ arrow::Result<Tree> JoinNames::Merge(const std::string& name, Tables kept, Table
         place, fmt::format("USING needs one column {} on each side. Use ON", Quoted(name)), user_);
   }
   columns_[second[0] - columns_.data()].visible = false;
+  if (merged.first < kept.first) {
+    std::iter_swap(std::ranges::find(star_order_, static_cast<size_t>(first[0] - columns_.data())),
+                   std::ranges::find(star_order_, static_cast<size_t>(second[0] - columns_.data())));
+  }
   return Tree{{"class", "COMPARISON"},
               {"type", "COMPARE_EQUAL"},
               {"alias", ""},
@@ -173,7 +179,8 @@ arrow::Result<Tree> JoinNames::Expand(const Tree& star) const {
 
   std::set<const Tree*> used;
   Tree items = Tree::array();
-  for (const Column& column : columns_) {
+  for (size_t index = 0; index < columns_.size(); ++index) {
+    const Column& column = columns_[only.empty() ? star_order_[index] : index];
     const std::string& alias = aliases_[column.table];
     if (only.empty() ? !column.visible : !Same(only, alias) || IsMetadataColumn(column.name)) {
       continue;

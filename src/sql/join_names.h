@@ -88,6 +88,8 @@ class JoinNames {
   duck::UserText user_;
   std::vector<std::string> aliases_;
   std::vector<Column> columns_;
+  /// Indexes of those, as `*` gives them: a merged column stands where its first part does.
+  std::vector<size_t> star_order_;
   std::set<std::string> needed_;  // Flat names in lower case.
 };
 

@@ -248,6 +248,7 @@ class RankLowering {
 
   arrow::Result<OutputTiming> ChooseMode(const Stream& input, const Tree& window) {
     OutputTiming timing;
+    ARROW_ASSIGN_OR_RAISE(timing.fingerprint, duck::RenderExpression(Unqualified(window)));
     std::erase_if(options_.keys, [&](const std::string& key) {
       const auto bound = planner_.BoundOf(input, key);
       if (!bound) return false;
@@ -256,6 +257,7 @@ class RankLowering {
       options_.window = bound->window;
       options_.window_column = {key, bound->is_end};
       timing.closed = IsClosed(planner_, input, key);
+      timing.closes = true;
       return true;
     });
     if (!options_.window && options_.limit > 1) {

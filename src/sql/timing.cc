@@ -22,6 +22,7 @@ using duck::TextOf;
 using duck::Tree;
 
 constexpr double kDayUs = 86'400e6;
+constexpr std::string_view kClosedMark = "; of closed windows";
 
 /// The node that made a column, and what it called it.
 struct Origin {
@@ -150,7 +151,8 @@ std::optional<TimeColumn> TimeColumnOf(const Planner& planner, const Stream& str
   const StatefulPlan* plan = PlanOf(origin);
   if (plan != nullptr && plan->fingerprint.starts_with(kJoinFingerprint)) {
     std::istringstream tag(TagOf(*origin.field, kLagTag));
-    return tag >> time.lag_us >> time.unit_us >> time.exact ? std::optional(time) : std::nullopt;
+    tag >> time.lag_us >> time.unit_us >> time.exact;
+    return tag ? std::optional(time) : std::nullopt;
   }
   if (origin.field->name() != origin.time_column) return std::nullopt;
   const arrow::DataType& type = *origin.field->type();
@@ -210,7 +212,8 @@ arrow::Result<bool> TimeLimits::Learn(const Planner& planner, const Tree& condit
 
 bool IsClosed(const Planner& planner, const Stream& stream, const std::string& column) {
   const StatefulPlan* plan = PlanOf(OriginOf(planner.topology(), stream.node.index, column));
-  return plan != nullptr && plan->output_delay_us == 0 && plan->time_column.empty();
+  return plan != nullptr &&
+         (plan->fingerprint.ends_with(kClosedMark) || (plan->fingerprint.starts_with("group by ") && !plan->changing));
 }
 
 StatefulOperator WithTiming(StatefulOperator op, OutputTiming timing) {
@@ -229,6 +232,8 @@ StatefulOperator WithTiming(StatefulOperator op, OutputTiming timing) {
       if (lag_us == 0) plan->time_column = field->name();
     }
     plan->output = arrow::schema(std::move(fields));
+    plan->fingerprint += timing.fingerprint;
+    if (timing.closed || timing.closes) plan->fingerprint += kClosedMark;
     if (timing.closed) {
       plan->closed_by = nullptr;
       plan->output_delay_us = 0;

@@ -61,6 +61,10 @@ struct OutputTiming {
   std::map<std::string, TimeColumn> times;
   /// All its input is of closed windows, so it has nothing to wait for.
   bool closed = false;
+  /// It emits a window's rows when that closes, whatever its input.
+  bool closes = false;
+  /// What else the node's state depends on.
+  std::string fingerprint;
 };
 StatefulOperator WithTiming(StatefulOperator op, OutputTiming timing);
 

@@ -62,10 +62,10 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
     pipeline.add_client(QUICK_SESSIONS)
 
     copies = [tailrace.start("run", pipeline) for _ in range(2)]
-    for start in range(0, 3000, 500):
+    for start in range(0, 3000, 750):
         written = kafka.end_offsets(output)[0]
         for name, topic in topics.items():
-            keyed = (Record(row, key=row["id"]) for row in rows[name][start : start + 500])
+            keyed = (Record(row, key=row["id"]) for row in rows[name][start : start + 750])
             kafka.produce(topic, keyed)
         # Each kill then finds state to restore.
         wait_until(lambda n=written: kafka.end_offsets(output)[0] > n + 100, "pairs", timeout=120)

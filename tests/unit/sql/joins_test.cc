@@ -113,6 +113,8 @@ TEST_F(Joins, CompareKeysOfUnlikeTypesAsDuckDbDoes) {
       {"ubigint", "bigint", "9223372036854775807", "9223372036854775807", "-1"},
       {"double", "integer", "-0.0", "0", "1"},
       {"decimal(5,2)", "decimal(9,4)", "1.5", "1.5000", "1.5001"},
+      {"decimal(38,0)", "decimal(9,2)", "1", "1.00", "1.40"},
+      {"json", "double", R"("5")", "5.0", "5.5"},
       {"varchar", "bigint", R"("007")", "7", "70"},
       {"date", "timestamptz", R"("2026-01-02")", R"("2026-01-02T01:00:00+01:00")",
        R"("2026-01-02T01:00:00Z")"},
@@ -224,6 +226,7 @@ TEST_F(Joins, RefuseWhatCannotStreamAndShowTheRemedy) {
       {"FROM z LEFT JOIN a USING (k)", "FROM stream LEFT JOIN lookup"},
       {rank + "<= 2", "only one row of each key"},
       {rank + "> 1", "no limit"},
+      {rank + "<= 1.0", "no limit"},
       {rank + "< 1", "keeps no row"},
       {rank + "= 1 OR k = 1", "Rank in a subquery"},
       {"SELECT t " + rank + "= 1", "Select it, with a name"},
@@ -238,6 +241,14 @@ TEST_F(Joins, RefuseWhatCannotStreamAndShowTheRemedy) {
     EXPECT_THAT(status, IsConfigFault("LINE 1: ")) << sql;
   }
   EXPECT_EQ(topology_.entries().size(), 4);
+}
+
+TEST_F(Joins, PutAMergedColumnWhereTheFirstTableHasIt) {
+  Add("a", {"k integer", "x integer"});
+  lookups_["z"] = std::make_shared<LookupTable>(arrow::schema(Columns({"k integer", "y integer"})));
+  Start("FROM z RIGHT JOIN a USING (k)");
+  Pipe("a", {At(1, R"({"k":1,"x":2})")});
+  EXPECT_THAT(Output(), ElementsAre(R"({"k":1,"y":null,"x":2})"));
 }
 
 TEST_F(Joins, LeaveTheNamesOfLambdasAndSubqueriesAlone) {
@@ -301,7 +312,31 @@ TEST_F(Joins, RunFewerRecordsAtATimeWhereALookUpTableMultipliesThem) {
   EXPECT_THAT(DrainReasons(*driver_), ElementsAre("v (look-up)@7 operator_failed"));
 }
 
+TEST_F(Joins, TakeNoCheckpointOfOtherColumnsOrAnotherOrder) {
+  Add("a", {"k integer", "buyer varchar", "seller varchar"});
+  const auto fingerprint = [&](const std::string& sql) {
+    Topology topology = topology_;
+    const Node view = Ok(AddView(topology, "v", sql, relations_));
+    return std::get<Stateful>(topology.entries()[view.index - 1].role).plan->fingerprint;
+  };
+  const std::string join = " FROM a JOIN a b ON a.k = b.k AND a.__timestamp = b.__timestamp";
+  const std::string rank = " FROM a QUALIFY 1 = row_number() OVER (PARTITION BY k ORDER BY ";
+  EXPECT_EQ(fingerprint("SELECT a.buyer" + join), fingerprint("SELECT upper(a.buyer)" + join));
+  EXPECT_NE(fingerprint("SELECT a.buyer" + join), fingerprint("SELECT a.seller" + join));
+  EXPECT_NE(fingerprint("SELECT k, buyer" + rank + "k)"), fingerprint("SELECT k, seller" + rank + "k)"));
+  EXPECT_NE(fingerprint("SELECT k" + rank + "k * k)"), fingerprint("SELECT k" + rank + "k + k)"));
+}
+
 using Rankings = Joins;
+
+TEST_F(Rankings, DrainTheLastWindowOfRowsThatWaitedInAnotherNode) {
+  Add("a", {"n integer"});
+  Start("SELECT n FROM deduplicate((FROM tumble(a, '1 s')), '1 ms', n) "
+        "QUALIFY row_number() OVER (PARTITION BY window_end ORDER BY n DESC) = 1");
+  Pipe("a", {At(1, R"({"n":1})"), At(2, R"({"n":2})")});
+  Ok(driver_->CloseWindows());
+  EXPECT_THAT(Output(), ElementsAre(R"({"n":2})"));
+}
 
 TEST_F(Rankings, EmitEachWindowsTopOnceWithItsPlaces) {
   const Window window = Window::Tumble(10ms);
