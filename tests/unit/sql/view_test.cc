@@ -62,7 +62,7 @@ TEST(View, RefusesWhatCannotStreamByName) {
   const std::pair<const char*, const char*> cases[] = {
       {"SELECT geomean(a) FROM t", "geomean(), which uses the aggregate avg()"},
       {"SELECT (SELECT sum(a)) FROM t", "an aggregate of the stream's columns"},
-      {"FROM t JOIN t u USING (a)", "a join of two streams"},
+      {"FROM t JOIN t u USING (a)", "no time bound"},
       {"FROM range(3) r(a) LEFT JOIN t USING (a)", "LEFT join"},
       {"FROM t FULL JOIN range(3) r(a) USING (a)", "FULL join"},
       {"FROM t POSITIONAL JOIN range(3)", "POSITIONAL join"},
