@@ -118,7 +118,7 @@ arrow::Result<FilesPtr> ConnectGcs() {
       emulator.empty() ? arrow::fs::GcsOptions::Defaults() : arrow::fs::GcsOptions::Anonymous();
   options.scheme = TakeScheme(emulator, emulator.empty() ? "https" : "http");
   options.endpoint_override = emulator;
-  options.retry_limit_seconds = kConnectSeconds;
+  options.retry_limit_seconds = kSilenceSeconds;
   return arrow::fs::GcsFileSystem::Make(options);
 }
 
@@ -158,6 +158,19 @@ bool IsRefusal(const arrow::Status& status) {
                            "AuthorizationHeaderMalformed", "HTTP status 301", "HTTP status 400",
                            "AuthenticationFailed", "AuthorizationFailure",
                            "AuthorizationPermissionMismatch"});
+}
+
+/// Lists a folder that is not there, which asks for no more rights than we need.
+arrow::Status Probe(arrow::fs::FileSystem& files, const BucketUrl& url) {
+  // Only S3 tells a missing bucket from a missing folder.
+  if (url.store != Store::kS3) {
+    const auto bucket = files.GetFileInfo(url.bucket);
+    if (bucket.ok() && !bucket->IsDirectory()) return arrow::Status::IOError("NO_SUCH_BUCKET");
+  }
+  arrow::fs::FileSelector selector;
+  selector.base_dir = url.path() + (url.key.empty() || url.key.ends_with('/') ? "" : "/") + "none";
+  selector.allow_not_found = url.store != Store::kS3;
+  return files.GetFileInfo(selector).status();
 }
 
 /// Holds a small file until it is closed. After a failure it takes further bytes and drops them, so
@@ -322,14 +335,8 @@ arrow::Result<std::shared_ptr<Bucket>> Bucket::Connect(const BucketUrl& url, con
                                                 : ConnectAzure(url);
   if (FailureOf(files.status()) == Failure::kConfig) return files.status();
   auto bucket = std::make_shared<Bucket>(files.ValueOr(nullptr), url.bucket);
-  // Listing asks for no more rights than the lake needs, and tells a wrong key from an outage.
-  arrow::fs::FileSelector selector;
-  selector.base_dir = url.path() + (url.key.empty() || url.key.ends_with('/') ? "" : "/") + "none";
-  selector.allow_not_found = url.store != Store::kS3;
-  const arrow::Status status =
-      files.ok() ? (*files)->GetFileInfo(selector).status() : files.status();
-  const bool no_bucket = Mentions(status, {"NO_SUCH_BUCKET", "' not found"});
-  if (no_bucket) {
+  const arrow::Status status = files.ok() ? Probe(**files, url) : files.status();
+  if (Mentions(status, {"NO_SUCH_BUCKET", "' not found"})) {
     return arrow::Status::IOError("the bucket ", Quoted(url.bucket),
                                   " does not exist. Nothing was ",
                                   "changed. Create it, or check its name and the endpoint");

@@ -31,7 +31,8 @@ def partitions(lake, table="t"):
 
 
 def test_every_type_and_transform_gives_duckdbs_partitions(kafka, lake, tailrace, tmp_path):
-    values = {**LEAVES, "VARCHAR": "'é/ %' || n % 99", "DECIMAL(20,20)": "n % 1000 * 0.001"}
+    # DuckDB cannot partition by a blob that is not UTF-8.
+    values = {**LEAVES, "VARCHAR": "'é/ %' || n % 99", "BLOB": "encode('é' || n)", "DECIMAL(20,20)": "n % 1000 * 0.001"}
     number = "CASE WHEN i > 0 THEN (hash(i)::HUGEINT - 9223372036854775808)::BIGINT // (i % 2 * 999 + 1) END"
     columns = ", ".join(f"({sql})::{kind} AS c{n}" for n, (kind, sql) in enumerate(values.items()))
     place = {kind: f"c{n}" for n, kind in enumerate(values)}
