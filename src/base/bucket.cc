@@ -319,7 +319,7 @@ arrow::Result<BucketUrl> BucketUrl::Parse(std::string_view url) {
   }
   parsed.key = url;
   if ((parsed.account + parsed.bucket).find_first_of("@:?") != std::string::npos ||
-      parsed.key.find_first_of("@?") != std::string::npos) {
+      parsed.key.contains('?')) {
     return ConfigFault(
         "a bucket's URL is stored for all to read, so it cannot hold a user or options. Give those "
         "as s3 settings, or in the environment");

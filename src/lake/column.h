@@ -41,9 +41,9 @@ struct Column {
 using Columns = std::vector<Column>;
 
 /// The column with the ids that DuckDB gives to rows, in files that keep them.
-inline const Column kRowIdColumn = {2147483540, "_ducklake_internal_row_id", "int64"};
+const Column kRowIdColumn = {2147483540, "_ducklake_internal_row_id", "int64"};
 /// The column that says when each row was added or deleted, in files that span snapshots.
-inline const Column kSnapshotColumn = {2147483539, "_ducklake_internal_snapshot_id", "int64"};
+const Column kSnapshotColumn = {2147483539, "_ducklake_internal_snapshot_id", "int64"};
 
 /// The Arrow type of a column's values, or null if we cannot write it or something nested in it.
 /// `decorate` may change the field of each column nested in it.

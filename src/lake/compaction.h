@@ -13,6 +13,8 @@
 namespace tailrace::lake {
 
 struct CompactionRound {
+  /// The table's, and those of them that were looked at.
+  int64_t files = 0;
   int64_t candidates = 0;
   /// The jobs that were committed, and those that were dropped because their files had changed.
   int64_t done = 0;

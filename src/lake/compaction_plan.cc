@@ -30,10 +30,6 @@ constexpr Worth kWhileUpserted = {32, 4};
 constexpr Worth kWhenQuiet = {2, 1.25};
 constexpr Worth kAlways = {2, 1};
 
-int64_t SmallBytes(const FileOptions& options, const CompactionPolicy& policy) {
-  return options.target_file_bytes / (policy.thorough ? 2 : 16);
-}
-
 class Planner {
  public:
   Planner(const FileOptions& options, const CompactionPolicy& policy, int64_t schema_snapshot)
@@ -142,10 +138,17 @@ int64_t Candidate::live_bytes() const {
   return rows == 0 ? 0 : static_cast<int64_t>(__int128{bytes} * (rows - deleted_rows) / rows);
 }
 
+int64_t SmallBytes(const FileOptions& options, const CompactionPolicy& policy) {
+  return options.target_file_bytes / (policy.thorough ? 2 : 16);
+}
+
 arrow::Result<std::vector<Candidate>> ListCandidates(Transaction& transaction, const Table& table,
-                                                     const FileOptions& options,
-                                                     const CompactionPolicy& policy) {
+                                                     int64_t small_bytes) {
   ARROW_ASSIGN_OR_RAISE(auto inlined, CountInlinedDeletions(transaction, table));
+  std::string deleted_from =
+      "SELECT data_file_id FROM ducklake_delete_file WHERE table_id = ? AND end_snapshot IS NULL";
+  if (!inlined.empty())
+    deleted_from += " UNION SELECT file_id FROM " + InlinedDeletionsTable(table);
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows versions,
       transaction.Query("SELECT begin_snapshot FROM ducklake_schema_versions WHERE table_id = ? OR "
@@ -161,8 +164,10 @@ arrow::Result<std::vector<Candidate>> ListCandidates(Transaction& transaction, c
           "IS NULL THEN delete_count ELSE 0 END) FROM ducklake_delete_file d WHERE d.data_file_id "
           "= f.data_file_id), partition_key_index, partition_value FROM ducklake_data_file f LEFT "
           "JOIN ducklake_file_partition_value v ON v.data_file_id = f.data_file_id WHERE "
-          "f.table_id = ? AND end_snapshot IS NULL ORDER BY f.data_file_id, partition_key_index",
-          table.id));
+          "f.table_id = ? AND end_snapshot IS NULL AND (file_size_bytes < ? OR f.data_file_id IN "
+          "(" +
+              deleted_from + ")) ORDER BY f.data_file_id, partition_key_index",
+          table.id, small_bytes, table.id));
   std::vector<Candidate> files;
   for (const SqlRow& row : rows) {
     if (files.empty() || files.back().id != row[0].integer()) {
@@ -182,9 +187,6 @@ arrow::Result<std::vector<Candidate>> ListCandidates(Transaction& transaction, c
     }
     if (!row[10].is_null()) files.back().partition.values.push_back(row[11].optional_text());
   }
-  std::erase_if(files, [&](const Candidate& file) {
-    return file.deleted_rows == 0 && file.bytes >= SmallBytes(options, policy);
-  });
   return files;
 }
 

@@ -44,10 +44,12 @@ struct CompactionPolicy {
   int64_t quiet_snapshot = -1;
 };
 
-/// The live files that are small or have deletions.
+/// The size below which a file is worth merging.
+int64_t SmallBytes(const FileOptions& options, const CompactionPolicy& policy);
+
+/// The live files that are smaller than `small_bytes`, or have deletions.
 arrow::Result<std::vector<Candidate>> ListCandidates(Transaction& transaction, const Table& table,
-                                                     const FileOptions& options,
-                                                     const CompactionPolicy& policy);
+                                                     int64_t small_bytes);
 
 /// No file is in two jobs. Once they are done, more may be due.
 std::vector<CompactionJob> PlanCompaction(const std::vector<Candidate>& candidates,

@@ -13,6 +13,10 @@
 namespace tailrace::lake {
 namespace {
 
+/// What a rewrite may expect to copy under the lock, and how often it tries to get down to that.
+constexpr int64_t kLockedBytes = 4 << 20;
+constexpr int kMaxRounds = 10;
+
 Columns WithoutNewColumns(Columns columns) {
   std::erase_if(columns, [](const Column& column) { return column.id == 0; });
   for (Column& column : columns) column.children = WithoutNewColumns(std::move(column.children));
@@ -45,7 +49,7 @@ class Attempt {
     if (found_.table && FixPartitionColumns()) plan_ = PlanSchema(columns, proposed, fixed_);
     ARROW_RETURN_NOT_OK(CheckPartitioning());
     if (!plan_.rewritten.empty()) {
-      ARROW_ASSIGN_OR_RAISE(live_, ListLiveRows(transaction, *found_.table));
+      ARROW_ASSIGN_OR_RAISE(listing_, Rewrite::Listing::Read(transaction, *found_.table));
     }
     return plan_.columns != columns;
   }
@@ -53,16 +57,21 @@ class Attempt {
   /// Does nothing if the table has changed meanwhile, or if a column turns out to be fixed.
   arrow::Status Apply() {
     ARROW_ASSIGN_OR_RAISE(bool possible, PrepareRewrite());
+    // Others write while a large table is copied. That too is better copied without the lock.
+    for (int round = 0; possible && copied_bytes_ > kLockedBytes && round < kMaxRounds; ++round) {
+      ARROW_RETURN_NOT_OK(ListAgain());
+      ARROW_ASSIGN_OR_RAISE(possible, PrepareRewrite());
+    }
     if (!possible) return arrow::Status::OK();
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Write());
     ARROW_ASSIGN_OR_RAISE(auto snapshot, Snapshot::Claim(transaction, catalog_.clock().WallUs()));
     ARROW_ASSIGN_OR_RAISE(auto table, FindTable(transaction, catalog_.data_path(), name_));
     if (table != found_.table) return arrow::Status::OK();
     if (rewrite_) {
-      ARROW_ASSIGN_OR_RAISE(live_, ListLiveRows(transaction, *table));
+      ARROW_ASSIGN_OR_RAISE(listing_, Rewrite::Listing::Read(transaction, *table));
       ARROW_ASSIGN_OR_RAISE(possible, PrepareRewrite());
       if (!possible) return arrow::Status::OK();
-      ARROW_RETURN_NOT_OK(rewrite_->Apply(transaction, snapshot));
+      ARROW_RETURN_NOT_OK(rewrite_->Apply(transaction, snapshot, listing_.live));
     }
     if (!table) {
       ARROW_ASSIGN_OR_RAISE(table, CreateTable(transaction, snapshot, catalog_.data_path(), name_));
@@ -107,11 +116,16 @@ class Attempt {
         stored.empty() ? "not partitioned" : "partitioned by (" + PartitionKeysText(stored) + ")"));
   }
 
+  arrow::Status ListAgain() {
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Read());
+    return Rewrite::Listing::Read(transaction, *found_.table).Value(&listing_);
+  }
+
   /// False if some column cannot widen after all.
   arrow::Result<bool> PrepareRewrite() {
     if (plan_.rewritten.empty()) return true;
     int64_t bytes = 0;
-    for (const DataFile& file : live_.files) bytes += file.bytes;
+    for (const DataFile& file : listing_.live.files) bytes += file.bytes;
     if (bytes > max_rewrite_bytes_) {
       return Refuse(plan_.rewritten, "the table is over 1 GiB",
                     "Rewrite it with `tailrace lake widen`");
@@ -120,12 +134,12 @@ class Attempt {
       Table widened = *found_.table;
       widened.columns = WithoutNewColumns(plan_.columns);
       rewrite_.emplace(catalog_, std::move(widened), found_.options);
-      if (live_.count() > 0) {
+      if (listing_.live.count() > 0) {
         Log(LogLevel::kInfo, fmt::format("table {}: rewriting {} rows to widen a column to double",
-                                         Quoted(name_), live_.count()));
+                                         Quoted(name_), listing_.live.count()));
       }
     }
-    const arrow::Status status = rewrite_->Prepare(live_);
+    const arrow::Status status = rewrite_->Prepare(listing_).Value(&copied_bytes_);
     if (const auto column = rewrite_->unfit_column()) {
       return std::ranges::contains(plan_.rewritten, *column)
                  ? Refuse({*column}, "a stored value would change")
@@ -154,7 +168,8 @@ class Attempt {
   const int64_t max_rewrite_bytes_;
   Evolved found_;
   SchemaPlan plan_;
-  LiveRows live_;
+  Rewrite::Listing listing_;
+  int64_t copied_bytes_ = 0;
   std::optional<Rewrite> rewrite_;
 };
 

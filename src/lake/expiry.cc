@@ -217,6 +217,24 @@ arrow::Result<std::vector<ListedFile>> ListDue(Catalog& catalog, int64_t time_us
   return due;
 }
 
+/// Returns those that cannot be deleted, and keeps the first reason. Fails only in an outage.
+arrow::Result<std::vector<ListedFile>> DeleteFiles(const Storage& storage,
+                                                   const std::vector<ListedFile>& files,
+                                                   arrow::Status& first_failure) {
+  std::vector<std::string> paths;
+  paths.reserve(files.size());
+  for (const ListedFile& file : files) paths.push_back(file.path);
+  std::vector<ListedFile> stuck;
+  if (storage.Delete(paths).ok()) return stuck;
+  for (const ListedFile& file : files) {
+    const arrow::Status status = storage.Delete({file.path});
+    if (FailureOf(status) == Failure::kRetryable) return status;
+    if (!status.ok()) stuck.push_back(file);
+    first_failure &= At(fmt::format("cannot delete \"{}\"", Printable(file.path)), status);
+  }
+  return stuck;
+}
+
 }  // namespace
 
 arrow::Status ForgetDataFiles(Transaction& transaction, const std::string& time,
@@ -295,20 +313,21 @@ arrow::Status DeleteOldFiles(Catalog& catalog, std::optional<Duration> keep,
     ARROW_ASSIGN_OR_RAISE(keep, ReadInterval(catalog, "delete_older_than"));
   }
   const int64_t time_us = TimeAgoUs(catalog, keep.value_or(kKeepOldFiles));
+  arrow::Status first_failure;
   for (;;) {
     ARROW_ASSIGN_OR_RAISE(const std::vector<ListedFile> due, ListDue(catalog, time_us));
-    if (due.empty()) return arrow::Status::OK();
+    if (due.empty()) return first_failure;
     ARROW_RETURN_NOT_OK(Yield(catalog, stop));
-    std::vector<std::string> paths;
-    paths.reserve(due.size());
-    for (const ListedFile& file : due) paths.push_back(file.path);
     // The files go first, so that a crash leaves none that nobody knows of.
-    ARROW_RETURN_NOT_OK(catalog.storage().Delete(paths));
+    ARROW_ASSIGN_OR_RAISE(const auto stuck, DeleteFiles(catalog.storage(), due, first_failure));
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog.Write());
     ARROW_RETURN_NOT_OK(transaction.Run(
         "DELETE FROM ducklake_files_scheduled_for_deletion WHERE data_file_id IN " + IdList(due)));
+    // At the back of the queue, they do not keep the others from their turn.
+    ARROW_RETURN_NOT_OK(
+        Schedule(transaction, TimeText(std::max(catalog.clock().WallUs(), time_us + 1)), stuck));
     ARROW_RETURN_NOT_OK(transaction.CommitRepeatable());
-    counts.files_deleted += std::ssize(due);
+    counts.files_deleted += std::ssize(due) - std::ssize(stuck);
   }
 }
 

@@ -135,6 +135,7 @@ arrow::Status PendingRows::AddSorted(Target& target, const BatchPtr& rows,
                                        options.row_group_bytes / row_bytes + 1});
       if (!places.empty()) {
         if (buffer.serial == 0) buffer.serial = ++last_serial_;
+        buffer.has_places = true;
         auto position = static_cast<uint32_t>(buffer.file_rows + buffer.rows);
         for (RowPlace& place : places.subspan(start, length)) place = {buffer.serial, position++};
       }
@@ -160,8 +161,7 @@ void PendingRows::Redirect(Target& target, const std::shared_ptr<const Destinati
                         target.destination->table.partition_id == table.partition_id &&
                         OnlyAdds(target.destination->table.columns, table.columns);
   for (Buffer& buffer : target.buffers) {
-    const bool has_places = buffer.serial != 0;
-    if (!can_wait || has_places || buffer.rows >= destination->options.row_group_rows)
+    if (!can_wait || buffer.has_places || buffer.rows >= destination->options.row_group_rows)
       Flush(buffer);
     CloseFile(buffer);
     buffer.destination = destination;
@@ -189,6 +189,7 @@ void PendingRows::Flush(Buffer& buffer) {
       {buffer.open_file->AddRuns(std::exchange(buffer.runs, {}), pool_), buffer.bytes});
   encoding_bytes_ += buffer.bytes;
   buffer.charges = {};
+  buffer.has_places = false;
   buffer.file_rows += buffer.rows;
   buffer.rows = buffer.bytes = 0;
   const bool full = buffer.open_file->is_full() || buffer.file_rows > kMaxFileRows;

@@ -81,6 +81,8 @@ class PendingRows {
     /// Of the file that these rows go to, once that is settled, and the rows that it has already.
     uint32_t serial = 0;
     int64_t file_rows = 0;
+    /// Whether someone has been told where these rows go.
+    bool has_places = false;
     /// One of `files_`, or null.
     ParquetFile* open_file = nullptr;
   };

@@ -34,6 +34,11 @@ constexpr std::chrono::milliseconds kHeartbeat{500};
 constexpr int kReplyTimeoutMs = 30'000;
 constexpr size_t kMaxUnsentBytes = 256 << 10;
 
+/// A commit that a crash undid could name files that have since been deleted.
+constexpr std::string_view kDurably =
+    "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off';";
+
 /// These are the same in every PostgreSQL.
 constexpr Oid kBoolean = 16;
 constexpr Oid kBytes = 17;
@@ -201,7 +206,7 @@ class PostgresConnection final : public SqlConnection {
         "SET LOCAL idle_in_transaction_session_timeout = {2}; SET LOCAL TimeZone = 'UTC';"
         "SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; SET LOCAL jit = off; {3}",
         writes ? "READ COMMITTED" : "REPEATABLE READ READ ONLY", kLockTimeoutMs, idle_timeout_ms_,
-        writes ? fmt::format("SELECT pg_advisory_xact_lock({});", kWritersLock) : "");
+        writes ? fmt::format("{} SELECT pg_advisory_xact_lock({});", kDurably, kWritersLock) : "");
   }
 
   /// Sends what has been put off and then `statement`, and returns the result of that. After a

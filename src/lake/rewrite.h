@@ -2,13 +2,12 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <vector>
 
 #include <arrow/result.h>
 
-#include "lake/live_rows.h"
+#include "lake/file_copy.h"
 #include "lake/pending_rows.h"
 
 namespace tailrace::lake {
@@ -16,42 +15,41 @@ namespace tailrace::lake {
 /// Writes all of a table's live rows again in new types, keeping their ids and the table's history.
 class Rewrite {
  public:
-  /// `table` has the new types, and no column without an id.
-  Rewrite(const Catalog& catalog, Table table, const FileOptions& options);
+  /// Where the rows are.
+  struct Listing {
+    static arrow::Result<Listing> Read(Transaction& transaction, const Table& table);
 
-  /// Writes the new files. A later call redoes only what has changed, so that most of the work can
-  /// come before the catalog is locked. Fails as `RowReader` does.
-  arrow::Status Prepare(const LiveRows& live);
-  std::optional<int64_t> unfit_column() const { return reader_.unfit_column(); }
+    LiveRows live;
+    /// By file id.
+    std::map<int64_t, Partition> partitions;
+  };
+
+  /// `table` has the new types, and no column without an id.
+  Rewrite(const Catalog& catalog, Table table, const FileOptions& options)
+      : catalog_(catalog), table_(std::move(table)), options_(options) {}
+
+  /// Writes the new files, and returns the size of the old ones that it read. A later call copies
+  /// only files that are new, so that most of the work can come before the catalog is locked.
+  /// Fails as `RowReader` does.
+  arrow::Result<int64_t> Prepare(const Listing& listing);
+  std::optional<int64_t> unfit_column() const { return unfit_column_; }
 
   /// Swaps the new files for the old rows, which must have been listed in this transaction.
-  arrow::Status Apply(Transaction& transaction, Snapshot& snapshot);
+  arrow::Status Apply(Transaction& transaction, Snapshot& snapshot, const LiveRows& live);
 
   /// Call this once the transaction has or may have committed.
   void Keep();
 
  private:
-  struct Replacement {
-    DataFile old;
-    std::vector<PendingFile> rows;
-    /// All of the old file's deletions, if some were inlined.
-    NewDeleteFile deletions;
-  };
-
-  template <typename Source>
-  arrow::Result<std::vector<PendingFile>> Copy(const Source& source);
-  arrow::Result<Replacement> Replace(const DataFile& file);
-  std::vector<ParquetFile*> NewDataFiles() const;
+  arrow::Status CopyInlined(const std::vector<InlinedRows>& tables);
 
   const Catalog& catalog_;
   const Table table_;
-  /// The table, with a column for its rows' ids.
-  const std::shared_ptr<const Destination> destination_;
-  RowReader reader_;
+  const FileOptions options_;
+  std::optional<int64_t> unfit_column_;
   /// By the id of the old file.
-  std::map<int64_t, Replacement> files_;
-  /// By the name of the catalog's table.
-  std::map<std::string, std::vector<PendingFile>> inlined_;
+  std::map<int64_t, FileCopy> copies_;
+  std::vector<PendingFile> inlined_;
 };
 
 }  // namespace tailrace::lake

@@ -119,7 +119,7 @@ class LakeUpkeep::Worker {
       watch.look_at = Now() + (passing ? kRetryAfter : Duration(10min));
       return;
     }
-    watch.commits_per_look = std::max(kMinCommitsPerLook, round->candidates / kFilesPerCommit);
+    watch.commits_per_look = std::max(kMinCommitsPerLook, round->files / kFilesPerCommit);
     // Small files may be left, which are worth merging once they have gone quiet.
     const Duration wait = round->overtaken > 0 ? kRetryAfter : kQuietAfter + 2min;
     if (round->candidates > 1) watch.look_at = std::min(watch.look_at, Now() + wait);

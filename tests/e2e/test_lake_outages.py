@@ -106,6 +106,17 @@ def test_a_catalog_that_is_down_is_waited_for(feed, lake, tailrace, wait_until):
 
 
 @on("postgres")
+def test_a_commit_is_durable_whatever_the_servers_default(feed, lake):
+    lake.sql(f"ALTER DATABASE {lake.database} SET synchronous_commit = off")
+    events = feed()
+    events.run({"id": 0})
+    lake.sql("""ALTER TABLE tailrace_tables
+        ADD setting TEXT DEFAULT current_setting('synchronous_commit'); TRUNCATE tailrace_tables""")
+    events.run({"id": 1})
+    assert lake.sql("SELECT setting FROM tailrace_tables") == [("on",)]
+
+
+@on("postgres")
 def test_a_writer_that_freezes_with_the_next_snapshot_loses_it(
     feed, lake, tailrace, catalog_proxy, wait_until
 ):

@@ -32,7 +32,12 @@ def partitions(lake, table="t"):
 
 def test_every_type_and_transform_gives_duckdbs_partitions(kafka, lake, tailrace, tmp_path):
     # DuckDB cannot partition by a blob that is not UTF-8.
-    values = {**LEAVES, "VARCHAR": "'é/ %' || n % 99", "BLOB": "encode('é' || n)", "DECIMAL(20,20)": "n % 1000 * 0.001"}
+    values = {
+        **LEAVES,
+        "VARCHAR": "'é/ %' || n % 99",
+        "BLOB": "encode('é' || n)",
+        "DECIMAL(20,20)": "n % 1000 * 0.001",
+    }
     number = "CASE WHEN i > 0 THEN (hash(i)::HUGEINT - 9223372036854775808)::BIGINT // (i % 2 * 999 + 1) END"
     columns = ", ".join(f"({sql})::{kind} AS c{n}" for n, (kind, sql) in enumerate(values.items()))
     place = {kind: f"c{n}" for n, kind in enumerate(values)}
@@ -114,7 +119,7 @@ def test_duckdbs_partitioning_is_followed_as_it_changes(feed, lake, tailrace):
 
     # A rewrite keeps the table partitioned, but never moves a value to another partition.
     events.run({"id": 5, "v": 0.5}, {"id": 5.5}, {"id": 2**64})
-    assert partitions(lake) == {("", "0"): 6}
+    assert partitions(lake) == {("", "0"): 3, ("k=a", "a"): 1, ("k=none", "none"): 2}
     with lake.connect() as duck:
         assert [row[2] for row in judge(duck)] == [0, 1, 2, 3, 4, 0.5]
         details = duck.execute("SELECT detail FROM tailrace_rejects").fetchall()

@@ -1,5 +1,6 @@
 """Upkeep and the `lake` verbs, with DuckDB's extension as the judge of every snapshot."""
 
+import contextlib
 import json
 import os
 import random
@@ -34,6 +35,29 @@ def stored_files(lake):
 def with_ids(duck, at=None):
     version = "" if at is None else f"AT (VERSION => {at})"
     return duck.execute(f"SELECT rowid, * FROM t {version} ORDER BY ALL").fetchall()
+
+
+@contextlib.contextmanager
+def racing(lake, sql):
+    """Runs `sql` just before Tailrace first takes the lock. The rows must then stay as they are."""
+    expected = []
+
+    def before_the_lock(request):
+        if b"pg_advisory_xact_lock" in request and not expected:
+            with lake.connect() as duck:
+                duck.execute(sql)
+                expected.append(with_ids(duck))
+        return Fate.PASS
+
+    direct = lake.catalog
+    with Proxy(lake.postgres.port) as proxy:
+        proxy.judge = before_the_lock
+        lake.catalog = "postgres:" + lake.postgres.conninfo(lake.database, proxy.port)
+        yield
+    lake.catalog = direct
+    with lake.connect() as duck:
+        assert [with_ids(duck)] == expected
+        judge(duck)
 
 
 @on_both
@@ -176,23 +200,29 @@ def test_expiry_keeps_what_time_travel_and_running_queries_need(lake, verb):
 def test_a_rewrite_keeps_what_happened_while_it_ran(lake, verb, meanwhile, replaced):
     lake.query("""CREATE TABLE t AS FROM range(100) r(id); INSERT INTO t FROM range(100, 200);
         DELETE FROM t WHERE id % 100 < 60; DELETE FROM t WHERE id = 170""")
-    expected = []
-
-    def before_the_lock(request):
-        if b"pg_advisory_xact_lock" in request and not expected:
-            with lake.connect() as duck:
-                duck.execute(meanwhile)
-                expected.append(with_ids(duck))
-        return Fate.PASS
-
-    with Proxy(lake.postgres.port) as proxy:
-        proxy.judge = before_the_lock
-        lake.catalog = "postgres:" + lake.postgres.conninfo(lake.database, proxy.port)
+    with racing(lake, meanwhile):
         assert verb("compact", "--keep-old-files=0s")["files_replaced"] == replaced
-    with lake.connect() as duck:
-        assert [with_ids(duck)] == expected
-        judge(duck)
     assert stored_files(lake) == named_files(lake)
+
+
+@on("postgres")
+def test_widen_carries_over_deletes_and_copies_no_file_twice(lake, verb):
+    lake.query("CREATE TABLE t AS FROM range(100) r(id); DELETE FROM t WHERE id < 20")
+    with racing(lake, "DELETE FROM t WHERE id % 3 = 0; INSERT INTO t FROM range(200, 230)"):
+        verb("widen", "t", "id", "double")
+    [shown] = verb("show")["tables"]
+    assert (shown["files"], shown["deleted_rows"]) == (2, 27)
+
+
+def test_a_file_that_cannot_be_deleted_keeps_no_other_from_it(lake, tailrace, verb):
+    lake.query("CREATE TABLE t (id BIGINT);" + "INSERT INTO t FROM range(20);" * 3)
+    stuck = lake.files()[0]
+    verb("compact")
+    stuck.unlink()
+    stuck.mkdir()
+    assert stuck.name in tailrace.run("lake", "expire", *NOW, *lake.args, exit_code=1).stderr
+    assert stored_files(lake) == sorted([stuck.name, *named_files(lake)])
+    assert verb("show")["files_to_delete"] == 1
 
 
 @on("sqlite", "postgres")

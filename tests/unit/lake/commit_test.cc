@@ -294,7 +294,7 @@ TEST(LakeOptions, AreCheckedWithoutShowingSecrets) {
       {{"sqlite:", "d"}, "sqlite:"},
       {{"lake/catalog.sqlite", "d"}, "sqlite:"},
       {{"postgres:pasword=hunter2", "d"}, "not a PostgreSQL connection string"},
-      {{"postgresql://me:a@hunter2@db/lake", "d"}, "with its password escaped"},
+      {{"postgresql://me:hunter1@hunter2@db/lake", "d"}, "with its password escaped"},
       {{"postgresql://me:hunter2/a@db/lake", "d"}, "with its password escaped"},
       {{"mysql:password=hunter2", "d"}, "must be a PostgreSQL database or a local file"},
       {{"sqlite:c", "s3://me:hunter2@bucket/"}, "cannot hold a user or options"},
