@@ -21,6 +21,7 @@ Json ToJson(const Metrics& metrics) {
           {"batches", tally.batches},
           {"processing_ns", tally.processing_ns},
           {"state_bytes", metrics.state_bytes},
+          {"peak_state_bytes", metrics.peak_state_bytes},
           {"checkpoint_bytes", metrics.checkpoint_bytes},
           {"restore_ms", metrics.restore_ms},
           {"rejected_by_reason", tally.rejected_by_reason},

@@ -55,6 +55,7 @@ Metrics TotalMetrics(const std::map<std::string, Metrics>& stages) {
     Raise(total.records_read, stage.records_read);
     Raise(total.lag, stage.lag);
     total.state_bytes += stage.state_bytes;
+    total.peak_state_bytes += stage.peak_state_bytes;
     total.checkpoint_bytes += stage.checkpoint_bytes;
     Raise(total.restore_ms, stage.restore_ms);
     if (total.held_by.empty()) total.held_by = stage.held_by;

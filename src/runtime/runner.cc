@@ -473,6 +473,7 @@ class StageRunner final : public Runner {
     const std::scoped_lock lock(metrics_mutex_);
     metrics_.held_by = held_by;
     metrics_.state_bytes = state_->state_bytes();
+    metrics_.peak_state_bytes = std::max(metrics_.peak_state_bytes, metrics_.state_bytes);
     return arrow::Status::OK();
   }
 

@@ -90,6 +90,7 @@ struct Metrics {
   /// While windows cannot close: which partition holds the watermark back, and why.
   std::string held_by;
   int64_t state_bytes = 0;
+  int64_t peak_state_bytes = 0;
   int64_t checkpoint_bytes = 0;
   /// Time spent loading checkpoints.
   int64_t restore_ms = 0;
