@@ -81,6 +81,7 @@ std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
   std::string text = fmt::format("Pipeline {} has no faults.\n", Quoted(spec.name));
   for (const StageSpec& stage : StagesOf(spec, plan.topology)) text += StageText(stage);
   for (const SourceSpec& source : spec.sources) text += ColumnsText("source", source.name, plan);
+  for (const LookupSpec& lookup : spec.lookups) text += ColumnsText("look-up", lookup.name, plan);
   for (const ViewSpec& view : spec.views) text += ColumnsText("view", view.name, plan);
   const std::vector<std::string> topics = InternalTopics(spec, StagesOf(spec, plan.topology));
   return text + fmt::format("\nInternal topics: {}\n",

@@ -64,6 +64,10 @@ class Planner {
         problems_.Check({"source", source.name}, AddSource(source));
       }
     }
+    for (const LookupSpec& lookup : spec_.lookups) {
+      const auto table = lookups_.find(Lower(lookup.name));
+      if (table != lookups_.end()) plan_.columns[lookup.name] = table->second->schema();
+    }
     for (const ViewSpec* view : lineage_.views()) {
       const auto is_built = [&](const std::string& input) {
         return nodes_.contains(input) || lookups_.contains(input);

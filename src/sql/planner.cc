@@ -111,6 +111,7 @@ arrow::Result<Node> Planner::PlanView(Tree query) {
     }
     if (schema) read.push_back({name, std::move(schema)});
   }
+  for (const auto& [name, table] : lookups_) read.push_back({name, table->schema()});
   return WithPlace(ConfigFault(view.status().message()), {std::string(sql_), written}, read);
 }
 

@@ -158,6 +158,8 @@ def test_a_lake_table_is_reloaded(tailrace, kafka, lake, wait_until, tmp_path):
     assert asking.name_of(1) == "Ada"
     asking.process.stop()
 
+    present = Pipeline(tmp_path, kafka.address, joining(lookup), lake)
+    assert "look-up people\n  id bigint\n  name varchar\n" in tailrace.run("check", present).stdout
     absent = Pipeline(tmp_path, kafka.address, joining('table = "peple"'), lake)
     assert '"peple"' in tailrace.run("check", absent, exit_code=2).stderr
 

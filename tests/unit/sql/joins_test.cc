@@ -33,7 +33,9 @@ class Joins : public testing::Test {
     driver_ = Ok(TestDriver::Make(topology_, std::move(options)));
   }
 
-  void Start(const std::string& sql) { Start(Ok(AddView(topology_, "v", sql, relations_, lookups_))); }
+  void Start(const std::string& sql) {
+    Start(Ok(AddView(topology_, "v", sql, relations_, lookups_)));
+  }
 
   void Pipe(const std::string& topic, const std::vector<TestRecord>& records, int partition = 0) {
     Ok(driver_->Pipe({topic, partition}, records));
@@ -92,8 +94,9 @@ TEST_F(Joins, EvictNothingForALaterRowOfTheSameBatchOrAnImplausibleOne) {
 TEST_F(Joins, PadALeftRowOnlyOnceTheWatermarkHasPassedItsBound) {
   Add("a", {"k integer"});
   Add("b", {"k integer not null"});
-  Start("SELECT a.k, b.k AS other FROM a LEFT JOIN b ON a.k = b.k AND b.__timestamp BETWEEN "
-        "a.__timestamp AND a.__timestamp + 10");
+  Start(
+      "SELECT a.k, b.k AS other FROM a LEFT JOIN b ON a.k = b.k AND b.__timestamp BETWEEN "
+      "a.__timestamp AND a.__timestamp + 10");
   Pipe("a", {At(100, R"({"k":1})"), At(100, R"({"k":2})"), At(100, "{}"), At(900, R"({"k":3})")});
   Pipe("b", {At(110, R"({"k":2})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":2,"other":2})"));
@@ -140,7 +143,8 @@ TEST_F(Joins, SetAsideOnlyThePairOnWhichTheConditionFails) {
   Start(Ok(AddJoin(topology_, "j", a, b, TimeBound(),
                    {.on = {{"k", "k"}}, .condition = "right_s::integer > left_n"})));
   Pipe("a", {At(1, R"({"k":1,"n":5})")});
-  Pipe("b", {At(1, R"({"k":1,"s":"6"})"), At(1, R"({"k":1,"s":"x"})"), At(1, R"({"k":1,"s":"4"})")});
+  Pipe("b",
+       {At(1, R"({"k":1,"s":"6"})"), At(1, R"({"k":1,"s":"x"})"), At(1, R"({"k":1,"s":"4"})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"left_k":1,"left_n":5,"right_k":1,"right_s":"6"})"));
   const auto rejects = driver_->DrainRejects();
   ASSERT_EQ(rejects.size(), 1);
@@ -221,6 +225,7 @@ TEST_F(Joins, RefuseWhatCannotStreamAndShowTheRemedy) {
       {"SELECT c.othr " + join + "c.t = d.t", "Did you mean \"other\"?"},
       {"FROM a JOIN z ON a.l = z.k", "integer[] cannot be compared with integer"},
       {"FROM (SELECT k, count(*) FROM a GROUP BY k) g JOIN b USING (k)", "results that change"},
+      {"SELECT xx FROM a JOIN z USING (k)", "Candidate bindings: \"x\""},
       {"FROM z", "can only be joined to a stream"},
       {"FROM a WHERE k IN (FROM z)", "can only be joined to a stream"},
       {"FROM z LEFT JOIN a USING (k)", "FROM stream LEFT JOIN lookup"},
@@ -254,9 +259,10 @@ TEST_F(Joins, PutAMergedColumnWhereTheFirstTableHasIt) {
 TEST_F(Joins, LeaveTheNamesOfLambdasAndSubqueriesAlone) {
   Add("a", {"k integer", "x integer", "j json"});
   Add("b", {"k integer", "x integer", "l struct(x integer)[]"});
-  Start("SELECT list_transform(b.l, lambda a: a.x + b.x) AS sums, a.j -> 'p' AS p, "
-        "(SELECT max(a.x) FROM range(3) a(x)) AS most FROM a JOIN b USING (k) "
-        "WHERE a.__timestamp = b.__timestamp");
+  Start(
+      "SELECT list_transform(b.l, lambda a: a.x + b.x) AS sums, a.j -> 'p' AS p, "
+      "(SELECT max(a.x) FROM range(3) a(x)) AS most FROM a JOIN b USING (k) "
+      "WHERE a.__timestamp = b.__timestamp");
   Pipe("a", {At(1, R"({"k":1,"x":100,"j":{"p":7}})")});
   Pipe("b", {At(1, R"({"k":1,"x":10,"l":[{"x":1}]})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"sums":[11],"p":7,"most":2})"));
@@ -323,7 +329,8 @@ TEST_F(Joins, TakeNoCheckpointOfOtherColumnsOrAnotherOrder) {
   const std::string rank = " FROM a QUALIFY 1 = row_number() OVER (PARTITION BY k ORDER BY ";
   EXPECT_EQ(fingerprint("SELECT a.buyer" + join), fingerprint("SELECT upper(a.buyer)" + join));
   EXPECT_NE(fingerprint("SELECT a.buyer" + join), fingerprint("SELECT a.seller" + join));
-  EXPECT_NE(fingerprint("SELECT k, buyer" + rank + "k)"), fingerprint("SELECT k, seller" + rank + "k)"));
+  EXPECT_NE(fingerprint("SELECT k, buyer" + rank + "k)"),
+            fingerprint("SELECT k, seller" + rank + "k)"));
   EXPECT_NE(fingerprint("SELECT k" + rank + "k * k)"), fingerprint("SELECT k" + rank + "k + k)"));
 }
 
@@ -331,8 +338,9 @@ using Rankings = Joins;
 
 TEST_F(Rankings, DrainTheLastWindowOfRowsThatWaitedInAnotherNode) {
   Add("a", {"n integer"});
-  Start("SELECT n FROM deduplicate((FROM tumble(a, '1 s')), '1 ms', n) "
-        "QUALIFY row_number() OVER (PARTITION BY window_end ORDER BY n DESC) = 1");
+  Start(
+      "SELECT n FROM deduplicate((FROM tumble(a, '1 s')), '1 ms', n) "
+      "QUALIFY row_number() OVER (PARTITION BY window_end ORDER BY n DESC) = 1");
   Pipe("a", {At(1, R"({"n":1})"), At(2, R"({"n":2})")});
   Ok(driver_->CloseWindows());
   EXPECT_THAT(Output(), ElementsAre(R"({"n":2})"));
