@@ -91,7 +91,8 @@ bool HoldsPlaceholder(const arrow::ListArray& lists, int64_t row) {
 }  // namespace
 
 std::optional<Op> OpNamed(std::string_view name) {
-  if (name == "c" || name == "u" || name == "r") return Op::kSet;
+  if (name == "c" || name == "r") return Op::kInsert;
+  if (name == "u") return Op::kUpdate;
   if (name == "d") return Op::kDelete;
   if (name == "t") return Op::kTruncate;
   return name == "m" ? std::optional(Op::kNothing) : std::nullopt;

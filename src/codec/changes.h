@@ -14,12 +14,16 @@ namespace tailrace {
 
 /// What the records of a change stream do.
 struct Changes {
-  enum class Op : uint8_t { kNothing, kSet, kDelete, kTruncate };
+  enum class Op : uint8_t { kNothing, kInsert, kUpdate, kDelete, kTruncate };
+
+  static bool SetsRow(Op op) { return op == Op::kInsert || op == Op::kUpdate; }
 
   struct Change {
     Op op = Op::kNothing;
     /// Its place in the database's log.
     std::optional<int64_t> sequence;
+    /// By the database's clock.
+    std::optional<int64_t> time_ms;
   };
 
   /// By record.
@@ -43,9 +47,11 @@ class SequenceFinder {
   static bool Reads(std::string_view member);
   /// `text` is a number's digits or a string's content. Nothing stands for null.
   void Add(std::string_view member, std::optional<std::string_view> text);
-  std::optional<int64_t> sequence() const;
+  Changes::Change ChangeOf(Changes::Op op) const { return {op, sequence(), time_ms_}; }
 
  private:
+  std::optional<int64_t> sequence() const;
+
   /// Whether the database has a position of its own, even if this event lacks it.
   bool has_log_ = false;
   std::optional<int64_t> position_;

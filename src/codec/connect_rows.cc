@@ -101,7 +101,7 @@ class Sources {
     }
   }
 
-  std::optional<int64_t> SequenceOf(int64_t row) const {
+  Changes::Change ChangeOf(Changes::Op op, int64_t row) const {
     debezium::SequenceFinder finder;
     std::array<char, kScalarTextBytes> digits{};
     for (const auto& [name, values] : members_) {
@@ -114,7 +114,7 @@ class Sources {
       }
       finder.Add(name, text);
     }
-    return finder.sequence();
+    return finder.ChangeOf(op);
   }
 
  private:
@@ -151,11 +151,11 @@ std::vector<int32_t> ConnectRows::ReadEvents(const Rows& events, Faults& faults,
     const auto op = debezium::OpNamed(ops.GetView(row));
     if (!op) {
       faults.Add(events.records[row], Reason::kMalformed, debezium::kNoEvent);
-    } else if (op == Changes::Op::kSet && events.columns[after_]->IsNull(row)) {
+    } else if (Changes::SetsRow(*op) && events.columns[after_]->IsNull(row)) {
       faults.Add(events.records[row], Reason::kMissingValue, debezium::kNoRow);
     } else {
-      if (changes) changes->of_record[events.records[row]] = {*op, sources.SequenceOf(row)};
-      if (op == Changes::Op::kSet) setting.push_back(row);
+      if (changes) changes->of_record[events.records[row]] = sources.ChangeOf(*op, row);
+      if (Changes::SetsRow(*op)) setting.push_back(row);
     }
   }
   return setting;

@@ -125,7 +125,7 @@ char* WriteConnectDecimal(std::string_view base64, int64_t scale, const JsonShap
   return end;
 }
 
-std::optional<int64_t> SequenceOf(ondemand::object source) {
+Changes::Change ChangeOf(Changes::Op op, ondemand::object source) {
   debezium::SequenceFinder finder;
   for (ondemand::field member : source) {
     const std::string_view name = member.escaped_key();
@@ -138,7 +138,7 @@ std::optional<int64_t> SequenceOf(ondemand::object source) {
                  type == json_type::number ? std::optional(Raw(member.value())) : std::nullopt);
     }
   }
-  return finder.sequence();
+  return finder.ChangeOf(op);
 }
 
 /// Returns whether it found an "op" that Debezium has.
@@ -154,7 +154,7 @@ bool ReadEvent(ondemand::object object, bool is_outermost, JsonRewriter::Event& 
     } else if (name == "after" && is_object) {
       event.after = Raw(field.value());
     } else if (name == "source" && is_object) {
-      event.change.sequence = SequenceOf(field.value().get_object());
+      event.change = ChangeOf(event.change.op, field.value().get_object());
     } else if (name == "schema" && is_outermost) {
       event.schema = Raw(field.value());
     } else if (name == "payload" && is_outermost && is_object) {

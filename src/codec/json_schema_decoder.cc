@@ -141,7 +141,7 @@ class JsonSchemaDecoder final : public Decoder {
         const auto event = rewriter.OpenEvent(body);
         if (!event) return reject(Reason::kMalformed, debezium::kNoEvent);
         plain.changes.of_record[record] = event->change;
-        if (event->change.op != Changes::Op::kSet) return false;
+        if (!Changes::SetsRow(event->change.op)) return false;
         if (event->after.empty()) return reject(Reason::kMissingValue, debezium::kNoRow);
         opened = {event->schema, event->after};
       } else {

@@ -81,7 +81,7 @@ constexpr Layout kSideTables[] = {
     {"positions", "pipeline:varchar stage:varchar topic:varchar partition_index next_offset "
                   "topic_id:varchar rekeyed:boolean state:varchar owner_epoch",
                   "pipeline, stage, topic, partition_index"},
-    {"truncates", "table_uuid:uuid last_sequence", "table_uuid"},
+    {"truncates", "table_name:varchar last_sequence stored_ms", "table_name"},
     {"tables", "pipeline:varchar stage:varchar table_name:varchar table_uuid:uuid",
                "pipeline, stage, table_name"}};
 // clang-format on

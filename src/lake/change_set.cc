@@ -1,7 +1,6 @@
 #include "lake/change_set.h"
 
 #include <algorithm>
-#include <set>
 
 #include <arrow/array/array_primitive.h>
 #include <arrow/array/concatenate.h>
@@ -136,19 +135,21 @@ class Resolution::Resolver {
 
   void LookUp(std::string_view key, uint64_t hash) {
     RowNumber stored = index_.Find(key, hash);
-    if (index_.has_duplicates() || !truncated_.empty()) [[unlikely]] {
-      std::vector<RowNumber> rows;
-      index_.AddDuplicates(key, rows);
-      if (stored != kNoRow) rows.push_back(stored);
-      std::erase_if(rows,
-                    [&](RowNumber row) { return std::ranges::binary_search(truncated_, row); });
+    const auto is_truncated = [&](RowNumber row) {
+      return std::ranges::binary_search(truncated_, row);
+    };
+    if (is_truncated(stored)) stored = kNoRow;
+    std::vector<RowNumber> rows;
+    if (index_.has_duplicates()) rows = index_.DuplicatesOf(key);
+    if (!rows.empty()) [[unlikely]] {
+      std::erase_if(rows, is_truncated);
+      if (stored != kNoRow) rows.push_back(std::exchange(stored, kNoRow));
       // The greatest stands for all, and of equals the last.
-      stored = kNoRow;
       for (const RowNumber row : rows) {
         if (stored == kNoRow || !ordered_ || !IsLess(RankOf(row), RankOf(stored))) stored = row;
       }
       std::erase(rows, stored);
-      if (!rows.empty()) duplicates_[versions_.size()] = std::move(rows);
+      duplicates_[versions_.size()] = std::move(rows);
     }
     versions_.push_back(static_cast<Version>(stored));
   }
@@ -176,6 +177,9 @@ class Resolution::Resolver {
     if (ordered_ && old != 0 && IsLess({&out_.ranks_[batch], row}, RankOfVersion(old))) return;
     const int64_t upsert = out_.firsts_[batch] + row;
     if (!out_.bases_.empty()) out_.bases_[upsert] = old;
+    if (old == 0 && IsMarked(changes_.batches[batch].has_placeholder.get(), row)) {
+      ++out_.placeholders_;
+    }
     stands_[upsert] = 1;
     Replace(id, -upsert - 1);
   }
@@ -204,46 +208,68 @@ class Resolution::Resolver {
   std::vector<uint8_t> stands_;
 };
 
-/// Finds the values that the winners keep from the rows before them.
+/// Writes winners that keep values of the rows before them. Stored rows are read in their own order,
+/// a batch at a time, and the winners follow that order, so that few are in memory at once.
 class Resolution::Keeper {
  public:
-  Keeper(const Resolution& resolution, const TableIndex& index)
-      : resolution_(resolution), batches_(resolution.changes_->batches), index_(index) {}
+  Keeper(const Resolution& resolution, const std::shared_ptr<const Destination>& destination)
+      : resolution_(resolution), batches_(resolution.changes_->batches), destination_(destination) {
+    if (resolution.bases_.empty()) return;
+    for (const Column& column : destination->table.columns) {
+      if (Origins origins = OriginsOf(column); !origins.empty()) kept_[column.id] = std::move(origins);
+    }
+  }
 
-  /// Each winner's value, by the name of each column in which some winner keeps one.
-  arrow::Result<std::map<std::string, ArrayPtr>> Run(const Columns& columns) {
-    std::vector<Origins> kept;
+  bool keeps_some() const { return !kept_.empty(); }
+
+  arrow::Status Write(const TableIndex& index, PendingRows& out, std::vector<RowPlace>& places) {
+    ARROW_RETURN_NOT_OK(JoinBatches());
+    // All the values that a winner keeps from the table come from one row.
+    std::vector<std::pair<RowNumber, int32_t>> order(resolution_.winners_.size());
+    for (int32_t winner = 0; winner < std::ssize(order); ++winner) order[winner].second = winner;
     Columns to_read;
+    for (const Column& column : destination_->table.columns) {
+      const auto origins = kept_.find(column.id);
+      if (origins == kept_.end() || std::ranges::max(origins->second) < 0) continue;
+      to_read.push_back(column);
+      for (auto& [row, winner] : order) {
+        if (origins->second[winner] > 0) row = origins->second[winner];
+      }
+    }
+    std::ranges::sort(order);
     std::vector<RowNumber> stored;
-    for (const Column& column : columns) {
-      Origins origins = OriginsOf(column);
-      if (origins.of_winner.empty()) continue;
-      const size_t before = stored.size();
-      std::ranges::copy_if(origins.of_winner, std::back_inserter(stored),
-                           [](Version origin) { return origin > 0; });
-      if (stored.size() > before) to_read.push_back(column);
-      SortNumbers(stored);
-      stored.erase(std::ranges::unique(stored).begin(), stored.end());
-      kept.push_back(std::move(origins));
+    for (const auto& [row, winner] : order) {
+      if (row != kNoRow) stored.push_back(row);
     }
-    arrow::RecordBatchVector read;
-    ARROW_RETURN_NOT_OK(index_.Read(stored, to_read, [&](const BatchPtr& rows) {
-      read.push_back(rows);
+
+    places.resize(order.size());
+    auto next = order.begin();
+    const auto write = [&](int64_t count, const arrow::RecordBatch* old) {
+      std::vector<int32_t> winners(count);
+      for (int32_t& winner : winners) winner = next++->second;
+      ARROW_ASSIGN_OR_RAISE(const BatchPtr rows, RowsOf(winners, old));
+      std::vector<RowPlace> added;
+      ARROW_RETURN_NOT_OK(out.Add(destination_, rows, &added));
+      for (int64_t row = 0; row < count; ++row) places[winners[row]] = added[row];
+      return arrow::Status::OK();
+    };
+    if (stored.size() < order.size()) {
+      ARROW_RETURN_NOT_OK(write(std::ssize(order) - std::ssize(stored), nullptr));
+    }
+    return index.Read(stored, to_read, [&](const BatchPtr& old) -> arrow::Result<bool> {
+      ARROW_RETURN_NOT_OK(write(old->num_rows(), old.get()));
       return true;
-    }));
-    std::map<std::string, ArrayPtr> values;
-    for (const Origins& origins : kept) {
-      ARROW_ASSIGN_OR_RAISE(values[origins.column->name], Gather(origins, stored, read));
-    }
-    return values;
+    });
   }
 
  private:
-  struct Origins {
-    const Column* column;
-    /// The row whose value each has. Empty if that is its own for all.
-    std::vector<Version> of_winner;
-  };
+  /// By winner: the row whose value it has. Empty if that is its own for all.
+  using Origins = std::vector<Version>;
+
+  Version OwnRow(int32_t winner) const {
+    const auto& [batch, row] = resolution_.winners_[winner];
+    return -(resolution_.firsts_[batch] + row) - 1;
+  }
 
   Origins OriginsOf(const Column& column) const {
     std::vector<Version> origins;
@@ -266,43 +292,63 @@ class Resolution::Keeper {
       }
     }
     if (origins.empty()) return {};
-    Origins found{&column};
+    Origins found;
     bool keeps_some = false;
-    for (const auto& [batch, row] : resolution_.winners_) {
-      const int64_t upsert = resolution_.firsts_[batch] + row;
-      keeps_some |= found.of_winner.emplace_back(origins[upsert]) != -upsert - 1;
+    for (int32_t winner = 0; winner < std::ssize(resolution_.winners_); ++winner) {
+      keeps_some |= found.emplace_back(origins[-OwnRow(winner) - 1]) != OwnRow(winner);
     }
     return keeps_some ? found : Origins();
   }
 
-  arrow::Result<ArrayPtr> Gather(const Origins& origins, const std::vector<RowNumber>& stored,
-                                 const arrow::RecordBatchVector& read) const {
-    const TypePtr type = ArrowType(*origins.column);
-    arrow::ArrayVector parts;
-    for (const ChangeBatch& batch : batches_) {
-      ArrayPtr& part = parts.emplace_back(batch.rows->GetColumnByName(origins.column->name));
-      if (part && part->type()->Equals(type)) continue;
-      ARROW_ASSIGN_OR_RAISE(
-          part, part ? Conform(part, type) : arrow::MakeArrayOfNull(type, batch.rows->num_rows()));
+  arrow::Status JoinBatches() {
+    for (const Column& column : destination_->table.columns) {
+      const TypePtr type = ArrowType(column);
+      arrow::ArrayVector parts;
+      for (const ChangeBatch& batch : batches_) {
+        ArrayPtr& part = parts.emplace_back(batch.rows->GetColumnByName(column.name));
+        if (part && part->type()->Equals(type)) continue;
+        ARROW_ASSIGN_OR_RAISE(part, part ? Conform(part, type)
+                                         : arrow::MakeArrayOfNull(type, batch.rows->num_rows()));
+      }
+      ARROW_ASSIGN_OR_RAISE(joined_.emplace_back(), arrow::Concatenate(parts));
     }
-    for (const BatchPtr& rows : read) {
-      if (auto part = rows->GetColumnByName(origins.column->name)) parts.push_back(std::move(part));
+    return arrow::Status::OK();
+  }
+
+  /// `old` has a stored row for each of the winners, if they keep anything of one.
+  arrow::Result<BatchPtr> RowsOf(const std::vector<int32_t>& winners,
+                                 const arrow::RecordBatch* old) const {
+    const Columns& columns = destination_->table.columns;
+    const auto count = static_cast<int32_t>(winners.size());
+    arrow::ArrayDataVector arrays;
+    std::vector<int32_t> new_picks;
+    std::vector<int32_t> picks(count);
+    for (size_t index = 0; index < columns.size(); ++index) {
+      const auto origins = kept_.find(columns[index].id);
+      new_picks.clear();
+      for (int32_t row = 0; row < count; ++row) {
+        const Version origin =
+            origins == kept_.end() ? OwnRow(winners[row]) : origins->second[winners[row]];
+        picks[row] = origin > 0 ? row : count + static_cast<int32_t>(new_picks.size());
+        if (origin < 0) new_picks.push_back(static_cast<int32_t>(-origin - 1));
+      }
+      ARROW_ASSIGN_OR_RAISE(arrays.emplace_back(), TakeRows(joined_[index]->data(), new_picks));
+      if (std::ssize(new_picks) == count) continue;
+      ARROW_ASSIGN_OR_RAISE(const ArrayPtr both,
+                            arrow::Concatenate({old->GetColumnByName(columns[index].name),
+                                                arrow::MakeArray(arrays.back())}));
+      ARROW_ASSIGN_OR_RAISE(arrays.back(), TakeRows(both->data(), picks));
     }
-    std::vector<int32_t> picks;
-    picks.reserve(origins.of_winner.size());
-    for (const Version origin : origins.of_winner) {
-      picks.push_back(static_cast<int32_t>(
-          origin < 0 ? -origin - 1
-                     : std::ranges::lower_bound(stored, static_cast<RowNumber>(origin)) -
-                           stored.begin() + resolution_.firsts_.back()));
-    }
-    ARROW_ASSIGN_OR_RAISE(const ArrayPtr all, arrow::Concatenate(parts));
-    return TakeRows(all->data(), picks).Map(arrow::MakeArray);
+    return arrow::RecordBatch::Make(ArrowSchema(columns), count, std::move(arrays));
   }
 
   const Resolution& resolution_;
   const std::vector<ChangeBatch>& batches_;
-  const TableIndex& index_;
+  const std::shared_ptr<const Destination>& destination_;
+  /// By column id.
+  std::map<int64_t, Origins> kept_;
+  /// For each of the table's columns, the values of all upserts.
+  arrow::ArrayVector joined_;
 };
 
 arrow::Result<Resolution> Resolution::Make(const ChangeSet& changes, const TableIndex& index,
@@ -316,31 +362,21 @@ arrow::Result<Resolution> Resolution::Make(const ChangeSet& changes, const Table
 arrow::Status Resolution::Write(const TableIndex& index,
                                 const std::shared_ptr<const Destination>& destination,
                                 PendingRows& out, std::vector<RowPlace>& places) const {
-  ARROW_ASSIGN_OR_RAISE(const auto kept, Keeper(*this, index).Run(destination->table.columns));
+  if (Keeper keeper(*this, destination); keeper.keeps_some()) return keeper.Write(index, out, places);
   std::vector<int32_t> rows;
   for (auto next = winners_.begin(); next != winners_.end();) {
-    const int64_t first = next - winners_.begin();
     const int32_t number = next->batch;
     for (rows.clear(); next != winners_.end() && next->batch == number; ++next) {
       rows.push_back(next->row);
     }
     const arrow::RecordBatch& batch = *changes_->batches[number].rows;
-    arrow::FieldVector fields;
-    arrow::ArrayDataVector columns;
-    for (int column = 0; column < batch.num_columns(); ++column) {
-      if (kept.contains(batch.column_name(column))) continue;
-      fields.push_back(batch.schema()->field(column));
-      auto& values = columns.emplace_back(batch.column_data(column));
-      if (std::ssize(rows) == batch.num_rows()) continue;
+    arrow::ArrayDataVector columns = batch.column_data();
+    for (auto& values : columns) {
+      if (std::ssize(rows) == batch.num_rows()) break;
       ARROW_ASSIGN_OR_RAISE(values, TakeRows(values, rows));
     }
-    for (const auto& [name, values] : kept) {
-      fields.push_back(arrow::field(name, values->type()));
-      columns.push_back(values->data()->Slice(first, std::ssize(rows)));
-    }
-    const auto schema = kept.empty() ? batch.schema() : arrow::schema(std::move(fields));
     ARROW_RETURN_NOT_OK(
-        out.Add(destination, arrow::RecordBatch::Make(schema, std::ssize(rows), std::move(columns)),
+        out.Add(destination, arrow::RecordBatch::Make(batch.schema(), std::ssize(rows), std::move(columns)),
                 &places));
   }
   return arrow::Status::OK();

@@ -12,7 +12,7 @@
 #include "lake/pending_rows.h"
 #include "lake/table_index.h"
 #include "record/keys.h"
-#include "tailrace/record/sink.h"
+#include "record/upsert_marks.h"
 
 namespace tailrace::lake {
 
@@ -31,6 +31,9 @@ struct ChangeBatch {
   std::map<int64_t, ArrayPtr> keeps;
   /// Whether columns that `destination` does not know keep theirs.
   bool keeps_unknown = false;
+  /// True in the rows that stand in for a value that is unchanged. Null if none does.
+  ArrayPtr has_placeholder;
+  std::optional<LatestChange> latest;
 };
 
 struct Truncation {
@@ -68,6 +71,8 @@ class Resolution {
   bool keys_have_died() const { return keys_have_died_; }
   /// Changes that came after a truncate, but were made before it.
   int64_t outdated() const { return outdated_; }
+  /// Upserts with a placeholder, but no row to take the value from.
+  int64_t placeholders() const { return placeholders_; }
   /// With `order_by`: of each batch's rows.
   const Ranks& ranks(int32_t batch) const { return ranks_[batch]; }
 
@@ -76,7 +81,7 @@ class Resolution {
     return winners_ == other.winners_ && bases_ == other.bases_;
   }
 
-  /// Adds the winners, with the values that they keep, and appends their places.
+  /// Adds the winners, with the values that they keep, and gives their places.
   arrow::Status Write(const TableIndex& index,
                       const std::shared_ptr<const Destination>& destination, PendingRows& out,
                       std::vector<RowPlace>& places) const;
@@ -99,6 +104,7 @@ class Resolution {
   std::vector<Ranks> ranks_;
   bool keys_have_died_ = false;
   int64_t outdated_ = 0;
+  int64_t placeholders_ = 0;
 };
 
 }  // namespace tailrace::lake

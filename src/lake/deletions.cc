@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/byte_buffer.h"
+#include "lake/append.h"
 
 namespace tailrace::lake {
 namespace {
@@ -85,10 +86,7 @@ arrow::Result<DeleteFile> ReplaceDeleteFile(Transaction& transaction, Snapshot& 
   if (file.delete_file) {
     ARROW_RETURN_NOT_OK(transaction.Run("DELETE FROM ducklake_delete_file WHERE delete_file_id = ?",
                                         file.delete_file->id));
-    ARROW_RETURN_NOT_OK(
-        transaction.Run("INSERT INTO ducklake_files_scheduled_for_deletion (data_file_id, path, "
-                        "path_is_relative, schedule_start) VALUES (?, ?, ?, ?)",
-                        file.delete_file->id, file.delete_file->path, false, snapshot.time));
+    ARROW_RETURN_NOT_OK(ScheduleDeletion(transaction, snapshot.time, file.delete_file->id, file.delete_file->path));
   }
   const FileSummary& summary = written.file->summary();
   const DeleteFile entry{snapshot.next_file_id++, written.file->path(), "parquet",

@@ -18,8 +18,8 @@ constexpr size_t kPrefetchRows = 16;
 constexpr size_t kIdsPerStatement = 1000;
 /// Building a smaller index is not worth a line in the log.
 constexpr int64_t kLoggedRows = 100'000;
+constexpr int64_t kMaxClockSkewMs = int64_t{10} * 60 * 1000;
 
-/// The key's columns, or none yet for a table that has only been truncated.
 TableIndex::Layout LayoutOf(const Table& table, const Keying& keying) {
   TableIndex::Layout layout{table.uuid};
   for (const std::string& name : keying.columns) {
@@ -30,6 +30,15 @@ TableIndex::Layout LayoutOf(const Table& table, const Keying& keying) {
 }
 
 }  // namespace
+
+arrow::Status StoreTruncate(Transaction& transaction, const std::string& table, int64_t sequence,
+                            int64_t now_us) {
+  return transaction.Run(
+      "INSERT INTO tailrace_truncates (table_name, last_sequence, stored_ms) VALUES (?, ?, ?) ON "
+      "CONFLICT (table_name) DO UPDATE SET last_sequence = excluded.last_sequence, stored_ms = "
+      "excluded.stored_ms WHERE excluded.last_sequence > tailrace_truncates.last_sequence",
+      Lower(table), sequence, now_us / 1000);
+}
 
 KeyedCommit::KeyedCommit(Catalog& catalog, ThreadPool* pool,
                          std::shared_ptr<const Destination> destination, Keying keying,
@@ -62,15 +71,41 @@ arrow::Result<TableIndex::Listing> KeyedCommit::Look(Transaction& transaction) {
     legacy_->index = std::make_unique<TableIndex>(catalog_.storage(), layout);
     resolution_.reset();
   }
-  if (FindColumn(table().columns, kSequenceColumn)) {
-    ARROW_ASSIGN_OR_RAISE(
-        const SqlValue stored,
-        transaction.Value("SELECT last_sequence FROM tailrace_truncates WHERE table_uuid = ?",
-                          table().uuid));
-    const int64_t truncated_at = stored.optional_integer().value_or(INT64_MIN);
-    if (std::exchange(truncated_at_, truncated_at) != truncated_at) resolution_.reset();
-  }
+  ARROW_RETURN_NOT_OK(ReadTruncate(transaction));
   return index().List(transaction, table());
+}
+
+arrow::Status KeyedCommit::ReadTruncate(Transaction& transaction) {
+  if (std::ranges::all_of(changes_.batches, std::logical_not(), &ChangeBatch::sequences)) {
+    return arrow::Status::OK();
+  }
+  ARROW_ASSIGN_OR_RAISE(
+      const SqlRows stored,
+      transaction.Query("SELECT last_sequence, stored_ms FROM tailrace_truncates WHERE table_name = ?",
+                        Lower(table().name)));
+  const int64_t truncated_at = stored.empty() ? INT64_MIN : stored[0][0].integer();
+  if (std::exchange(truncated_at_, truncated_at) != truncated_at) resolution_.reset();
+  for (const ChangeBatch& batch : changes_.batches) {
+    if (!batch.latest || batch.latest->sequence >= truncated_at ||
+        batch.latest->time_ms <= stored[0][1].integer() + kMaxClockSkewMs) {
+      continue;
+    }
+    return arrow::Status::Invalid(
+        "table ", Quoted(table().name), ": a change was made after its last truncate, but has an ",
+        "earlier place in the log, so the database's log has begun again. Nothing since the last ",
+        "commit is kept. Mirror the database into a table of another name");
+  }
+  return arrow::Status::OK();
+}
+
+void KeyedCommit::LogOddChanges() const {
+  const auto log = [&](LogLevel level, int64_t count, std::string_view what) {
+    if (count > 0) Log(level, fmt::format("table {}: {} {}", Quoted(table().name), count, what));
+  };
+  log(LogLevel::kInfo, resolution_->outdated(), "changes are left out, since a truncate overtook them");
+  log(LogLevel::kWarning, resolution_->placeholders(),
+      "updates left out an unchanged value that the table never had, so it holds Debezium's "
+      "placeholder. Set REPLICA IDENTITY FULL on the database's table");
 }
 
 arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
@@ -127,6 +162,7 @@ arrow::Status KeyedCommit::WriteDeletions(int64_t snapshot) {
     }
   }
   snapshot_ = snapshot;
+  written_us_ = catalog_.clock().WallUs();
   return arrow::Status::OK();
 }
 
@@ -148,16 +184,12 @@ arrow::Result<bool> KeyedCommit::Prepare() {
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Read());
     ARROW_ASSIGN_OR_RAISE(listing, Look(transaction));
   }
-  expected_snapshot_ = listing.snapshot + 1;
+  expected_snapshot_ = listing.snapshot.id + 1;
   ARROW_RETURN_NOT_OK(Resolve(std::move(listing)));
   // In a busy lake, the id is not worth guessing.
   if (legacy_->was_undisturbed) ARROW_RETURN_NOT_OK(WriteDeletions(expected_snapshot_));
   ARROW_RETURN_NOT_OK(FinishFiles());
-  if (resolution_->outdated() > 0) {
-    Log(LogLevel::kInfo,
-        fmt::format("table {}: leaving out {} changes that the database made before a truncate",
-                    Quoted(table().name), resolution_->outdated()));
-  }
+  LogOddChanges();
   return !files_.empty() || !resolution_->dead().empty() || !changes_.truncations.empty();
 }
 
@@ -189,6 +221,15 @@ arrow::Status KeyedCommit::Apply(Transaction& transaction, Snapshot& snapshot) {
   legacy_->was_undisturbed = snapshot.id == expected_snapshot_;
   ARROW_ASSIGN_OR_RAISE(TableIndex::Listing listing, Look(transaction));
   ARROW_RETURN_NOT_OK(Resolve(std::move(listing)));
+  if (snapshot_ == snapshot.id) {
+    // The wait for the lock gave DuckDB's cleanup time to run.
+    std::vector<std::string> paths;
+    for (const Loss& loss : losses_) {
+      if (loss.written.file) paths.push_back(loss.written.file->path());
+    }
+    ARROW_RETURN_NOT_OK(CheckPresent(catalog_.storage(), paths));
+    if (catalog_.clock().WallUs() - written_us_ > kMaxPendingUs) snapshot_ = 0;
+  }
   ARROW_RETURN_NOT_OK(WriteDeletions(snapshot.id));
   ARROW_RETURN_NOT_OK(FinishFiles());
   ARROW_ASSIGN_OR_RAISE(const auto appended,
@@ -200,15 +241,12 @@ arrow::Status KeyedCommit::Apply(Transaction& transaction, Snapshot& snapshot) {
   if (!losses_.empty()) snapshot.Note("deleted_from_table", table().id);
   for (Loss& loss : losses_) ARROW_RETURN_NOT_OK(ApplyLoss(transaction, snapshot, loss));
 
-  int64_t truncated_at = truncated_at_;
-  for (const Truncation& truncation : changes_.truncations) {
-    truncated_at = std::max(truncated_at, truncation.sequence.value_or(INT64_MIN));
+  for (const auto& [after_batches, sequence] : changes_.truncations) {
+    if (!sequence) continue;
+    ARROW_RETURN_NOT_OK(StoreTruncate(transaction, table().name, *sequence, catalog_.clock().WallUs()));
   }
-  if (truncated_at == truncated_at_) return arrow::Status::OK();
-  return transaction.Run(
-      "INSERT INTO tailrace_truncates (table_uuid, last_sequence) VALUES (?, ?) ON CONFLICT "
-      "(table_uuid) DO UPDATE SET last_sequence = excluded.last_sequence",
-      table().uuid, truncated_at);
+  snapshot_time_us_ = ParseTime(snapshot.time);
+  return arrow::Status::OK();
 }
 
 void KeyedCommit::Keep(bool committed) {
@@ -244,7 +282,7 @@ void KeyedCommit::UpdateIndex() {
     }
     index.Set(keys_of(winner)[row], keys_of(winner).hash(row), segment->first + position);
     if (!index.layout().order_by) continue;
-    if (position == 0) segment->ranks.Reset(segment->file.rows, resolution_->ranks(batch));
+    if (segment->ranks.empty()) segment->ranks.Reset(segment->file.rows, resolution_->ranks(batch));
     segment->ranks.Copy(position, resolution_->ranks(batch), row);
   }
   for (Loss& loss : losses_) {
@@ -252,7 +290,7 @@ void KeyedCommit::UpdateIndex() {
     index.Delete(loss.first, std::move(loss.file),
                  is_emptied ? std::nullopt : std::optional(std::move(loss.deletions)));
   }
-  index.Committed(snapshot_, resolution_->keys_have_died());
+  index.Committed({snapshot_, snapshot_time_us_}, resolution_->keys_have_died());
 }
 
 }  // namespace tailrace::lake

@@ -11,6 +11,10 @@
 
 namespace tailrace::lake {
 
+/// Remembers a table's truncate, for the partitions that are behind. The table need not exist.
+arrow::Status StoreTruncate(Transaction& transaction, const std::string& table, int64_t sequence,
+                            int64_t now_us);
+
 /// One table's upserts, deletes and truncates on their way into a commit: an append of the rows
 /// that stand, and a delete by position of those that they replace.
 class KeyedCommit {
@@ -51,6 +55,8 @@ class KeyedCommit {
   };
 
   arrow::Result<TableIndex::Listing> Look(Transaction& transaction);
+  arrow::Status ReadTruncate(Transaction& transaction);
+  void LogOddChanges() const;
   arrow::Status Resolve(TableIndex::Listing listing);
   arrow::Status WriteDeletions(int64_t snapshot);
   arrow::Status FinishFiles();
@@ -76,6 +82,8 @@ class KeyedCommit {
   std::vector<Loss> losses_;
   /// The snapshot that `losses_` were written for, or 0.
   int64_t snapshot_ = 0;
+  int64_t written_us_ = 0;
+  std::optional<int64_t> snapshot_time_us_;
 };
 
 }  // namespace tailrace::lake

@@ -13,6 +13,7 @@ class Ranks {
  public:
   /// `values` are of one of a table's types that is not nested.
   void Append(const arrow::Array& values);
+  bool empty() const { return numbers_.empty() && texts_.empty(); }
   /// Makes `size` nulls, of the same kind as `like`.
   void Reset(size_t size, const Ranks& like);
   void Copy(size_t place, const Ranks& from, size_t from_place);

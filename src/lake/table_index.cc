@@ -31,27 +31,31 @@ TableIndex::TableIndex(Storage storage, Layout layout)
 
 arrow::Result<TableIndex::Listing> TableIndex::List(Transaction& transaction,
                                                     const Table& table) const {
-  Listing listing;
+  // Not the snapshot that this transaction may have claimed, which has no changes yet.
+  const std::string snapshots =
+      "SELECT snapshot_id, snapshot_time, changes_made FROM ducklake_snapshot_changes JOIN "
+      "ducklake_snapshot USING (snapshot_id) WHERE snapshot_id >= ";
+  const auto moment_of = [](const SqlRow& row) {
+    return Moment{row[0].integer(), ParseTime(row[1])};
+  };
   if (snapshot_) {
     ARROW_ASSIGN_OR_RAISE(const SqlRows since,
-                          transaction.Query("SELECT snapshot_id, changes_made FROM "
-                                            "ducklake_snapshot_changes WHERE snapshot_id >= ? "
-                                            "ORDER BY snapshot_id",
-                                            *snapshot_));
+                          transaction.Query(snapshots + "? ORDER BY snapshot_id", snapshot_->id));
     const std::string token_end = fmt::format(":{},", table.id);
     const auto names_table = [&](const SqlRow& row) {
-      return (row[1].text() + ",").contains(token_end);
+      return (row[2].text() + ",").contains(token_end);
     };
     // A gap is a snapshot that has expired, and may have done anything.
-    if (!since.empty() && since.back()[0].integer() == *snapshot_ + std::ssize(since) - 1 &&
+    if (!since.empty() && moment_of(since[0]) == snapshot_ &&
+        since.back()[0].integer() == snapshot_->id + std::ssize(since) - 1 &&
         std::none_of(since.begin() + 1, since.end(), names_table)) {
-      return Listing{since.back()[0].integer()};
+      return Listing{moment_of(since.back())};
     }
   }
   ARROW_ASSIGN_OR_RAISE(
-      const SqlValue last,
-      transaction.Value("SELECT max(snapshot_id) FROM ducklake_snapshot_changes"));
-  listing.snapshot = last.integer();
+      const SqlRows last,
+      transaction.Query(snapshots + "(SELECT max(snapshot_id) FROM ducklake_snapshot_changes)"));
+  Listing listing{last.empty() ? Moment() : moment_of(last[0])};
   ARROW_ASSIGN_OR_RAISE(listing.live, ListLiveRows(transaction, table));
   return listing;
 }
@@ -63,7 +67,7 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
     for (DataFile& file : live.files) unknown[file.id] = std::move(file);
     Drop([&](const Segment& segment) {
       if (segment.inlined) {
-        return std::erase_if(live.inlined, [&](const InlinedRows& rows) {
+        return !segment.deletions.empty() || std::erase_if(live.inlined, [&](const InlinedRows& rows) {
                  return AreSame(rows, *segment.inlined);
                }) == 0;
       }
@@ -72,17 +76,25 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
     });
     for (Segment& segment : segments_) {
       if (segment.inlined) continue;
-      DataFile now = std::move(unknown.extract(segment.file.id).mapped());
-      if (now.delete_file == segment.file.delete_file &&
-          now.inlined_deletions == segment.file.inlined_deletions) {
-        continue;
+      DataFile& now = unknown.at(segment.file.id);
+      if (now.delete_file != segment.file.delete_file ||
+          now.inlined_deletions != segment.file.inlined_deletions) {
+        ++version_;
+        keys_.NoteDeath();
+        ARROW_ASSIGN_OR_RAISE(Deletions deletions, ReadDeletions(storage_, now));
+        // Rows come back only if the catalog has lost commits. Their keys must be read again.
+        if (!std::ranges::includes(deletions, segment.deletions, {}, &Deletion::position,
+                                   &Deletion::position)) {
+          continue;
+        }
+        ARROW_RETURN_NOT_OK(SetDeletions(segment, std::move(deletions)));
+        segment.file = std::move(now);
       }
-      ++version_;
-      keys_.NoteDeath();
-      ARROW_ASSIGN_OR_RAISE(Deletions deletions, ReadDeletions(storage_, now));
-      ARROW_RETURN_NOT_OK(SetDeletions(segment, std::move(deletions)));
-      segment.file = std::move(now);
+      unknown.erase(segment.file.id);
     }
+    Drop([&](const Segment& segment) {
+      return !segment.inlined && unknown.contains(segment.file.id);
+    });
     for (auto& [id, file] : unknown) ARROW_RETURN_NOT_OK(Load(std::move(file), std::nullopt));
     for (InlinedRows& inlined : live.inlined) {
       const int64_t rows = std::ssize(inlined.rows);
@@ -172,11 +184,12 @@ arrow::Status TableIndex::ReadWhole(const Segment& segment, Columns columns,
                          : reader.Read(segment.file, {}, visit);
 }
 
-void TableIndex::AddDuplicates(std::string_view key, std::vector<RowNumber>& rows) const {
+std::vector<RowNumber> TableIndex::DuplicatesOf(std::string_view key) const {
   const auto found = duplicates_.find(key);
-  if (found == duplicates_.end()) return;
-  std::ranges::copy_if(found->second, std::back_inserter(rows),
-                       [&](RowNumber row) { return IsLive(row); });
+  if (found == duplicates_.end()) return {};
+  std::vector<RowNumber> rows = found->second;
+  std::erase_if(rows, [&](RowNumber row) { return !IsLive(row); });
+  return rows;
 }
 
 arrow::Status TableIndex::Read(std::span<const RowNumber> rows, const Columns& columns,
@@ -227,7 +240,7 @@ void TableIndex::Delete(RowNumber first, DataFile file, std::optional<Deletions>
   segment.deletions = *std::move(deletions);
 }
 
-void TableIndex::Committed(int64_t snapshot, bool keys_have_died) {
+void TableIndex::Committed(Moment snapshot, bool keys_have_died) {
   if (keys_have_died) keys_.NoteDeath();
   snapshot_ = snapshot;
   ++version_;

@@ -43,9 +43,17 @@ class TableIndex {
     bool operator==(const Layout&) const = default;
   };
 
+  /// A snapshot. A catalog that has lost commits gives their ids out again, but not their times.
+  struct Moment {
+    int64_t id = 0;
+    std::optional<int64_t> time_us;
+
+    bool operator==(const Moment&) const = default;
+  };
+
   struct Listing {
     /// The lake's last.
-    int64_t snapshot = 0;
+    Moment snapshot;
     /// Unset if the table's rows have stayed where they were.
     std::optional<LiveRows> live;
   };
@@ -70,7 +78,7 @@ class TableIndex {
   }
   /// Other writers may have left a key more rows than that.
   bool has_duplicates() const { return !duplicates_.empty(); }
-  void AddDuplicates(std::string_view key, std::vector<RowNumber>& rows) const;
+  std::vector<RowNumber> DuplicatesOf(std::string_view key) const;
 
   /// By ascending row number.
   const std::vector<Segment>& segments() const { return segments_; }
@@ -90,7 +98,7 @@ class TableIndex {
   Segment& AddFile(DataFile file);
   Segment& segment(size_t place) { return segments_[place]; }
   void Set(std::string_view key, uint64_t hash, RowNumber row) { keys_.Set(key, hash, row); }
-  void Committed(int64_t snapshot, bool keys_have_died);
+  void Committed(Moment snapshot, bool keys_have_died);
 
   int64_t live_rows() const;
   int64_t memory_bytes() const;
@@ -128,7 +136,7 @@ class TableIndex {
   /// Each segment's `first`, where a search touches less memory.
   std::vector<RowNumber> starts_;
   RowNumber next_row_ = 1;
-  std::optional<int64_t> snapshot_;
+  std::optional<Moment> snapshot_;
   int64_t version_ = 0;
 };
 

@@ -24,8 +24,6 @@ namespace {
 constexpr size_t kMaxFitters = 16;
 /// What resolving one change takes, beside its row.
 constexpr int64_t kBytesPerChange = 80;
-/// What a value that a database did not send is taken to weigh once it has been read back.
-constexpr int64_t kBytesPerUnchangedValue = 8 << 10;
 
 arrow::Status MixedUse() {
   return ConfigFault(
@@ -63,6 +61,7 @@ arrow::Result<ArrayPtr> Joined(const BatchPtr& upserts, const BatchPtr& deletes,
 }
 
 arrow::Result<ArrayPtr> EitherMarked(const ArrayPtr& left, const ArrayPtr& right) {
+  if (!left) return right;
   EnsureKernels();
   ARROW_ASSIGN_OR_RAISE(const arrow::Datum either,
                         arrow::compute::CallFunction("or_kleene", {left, right}));
@@ -182,11 +181,10 @@ arrow::Status TableWriter::FitUpserts(const BatchPtr& rows, std::vector<int32_t>
     } else if (field >= 0) {
       ArrayPtr marks = marks_of(kUnchangedPrefix, field);
       if (marks) {
-        backlog_.change_bytes +=
-            static_cast<arrow::BooleanArray&>(*marks).true_count() * kBytesPerUnchangedValue;
+        ARROW_ASSIGN_OR_RAISE(batch.has_placeholder, EitherMarked(batch.has_placeholder, marks));
       }
       if (const ArrayPtr absent = batch.keeps_unknown ? marks_of(kAbsentPrefix, field) : nullptr) {
-        ARROW_ASSIGN_OR_RAISE(marks, marks ? EitherMarked(marks, absent) : absent);
+        ARROW_ASSIGN_OR_RAISE(marks, EitherMarked(marks, absent));
       }
       if (marks) batch.keeps[column.id] = marks;
     }
@@ -257,6 +255,7 @@ arrow::Result<Faults> TableWriter::AddChanges(const BatchPtr& rows, const Keying
     batch.rows = arrow::RecordBatch::Make(arrow::schema({}), 0, arrow::ArrayVector());
   batch.order = OrderOf(upserts, deletes);
   batch.destination = destination_;
+  batch.latest = LatestChangeOf(*rows);
   backlog_.rows += count;
   backlog_.change_bytes += MemoryOf(batch.rows->column_data()) + count * kBytesPerChange;
   changes_.batches.push_back(std::move(batch));
@@ -271,9 +270,17 @@ arrow::Result<Faults> TableWriter::Upsert(const BatchPtr& rows, const Keying& ke
 
 arrow::Status TableWriter::Truncate(std::optional<int64_t> sequence) {
   if (appends_) return InTable(MixedUse());
-  // Even an empty table must remember it, for the partitions that are behind.
-  ARROW_RETURN_NOT_OK(InTable(
-      Refresh(arrow::Schema({arrow::field(std::string(kSequenceColumn), arrow::int64())}))));
+  if (!destination_) {
+    // No table means no rows. The truncate is a fact, so it need not wait for a commit.
+    ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Write());
+    ARROW_ASSIGN_OR_RAISE(const auto table, FindTable(transaction, catalog_.data_path(), name_));
+    if (!table && sequence) {
+      ARROW_RETURN_NOT_OK(StoreTruncate(transaction, name_, *sequence, catalog_.clock().WallUs()));
+    }
+    if (!table) return transaction.Commit();
+  }
+  ARROW_RETURN_NOT_OK(InTable(Refresh(arrow::Schema({}))));
+  if (!destination_) return Stale("table " + Quoted(name_) + " has been dropped");
   changes_.truncations.emplace_back(changes_.batches.size(), sequence);
   return arrow::Status::OK();
 }

@@ -1,10 +1,12 @@
 #include "record/upsert_marks.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <arrow/array/array_primitive.h>
 #include <arrow/record_batch.h>
 #include <arrow/type_traits.h>
+#include <arrow/util/key_value_metadata.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
@@ -14,6 +16,9 @@
 namespace tailrace {
 namespace {
 
+constexpr const char* kLatestSequenceTag = "tailrace.latest.sequence";
+constexpr const char* kLatestTimeTag = "tailrace.latest.time";
+
 /// A column in which rows need a value.
 struct Need {
   std::shared_ptr<arrow::Array> values;  // Null if the batch lacks it.
@@ -22,6 +27,20 @@ struct Need {
 };
 
 }  // namespace
+
+std::shared_ptr<arrow::RecordBatch> WithLatestChange(const arrow::RecordBatch& rows,
+                                                     LatestChange latest) {
+  return rows.ReplaceSchemaMetadata(
+      arrow::key_value_metadata({kLatestSequenceTag, kLatestTimeTag},
+                                {std::to_string(latest.sequence), std::to_string(latest.time_ms)}));
+}
+
+std::optional<LatestChange> LatestChangeOf(const arrow::RecordBatch& rows) {
+  const auto& tags = rows.schema()->metadata();
+  if (!tags || !tags->Contains(kLatestSequenceTag) || !tags->Contains(kLatestTimeTag)) return std::nullopt;
+  const auto number = [&](const char* tag) { return std::strtoll(tags->Get(tag)->c_str(), nullptr, 10); };
+  return LatestChange{number(kLatestSequenceTag), number(kLatestTimeTag)};
+}
 
 int FindField(const arrow::Schema& schema, std::string_view name) {
   if (const int exact = schema.GetFieldIndex(name); exact >= 0) return exact;

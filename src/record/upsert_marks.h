@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,15 @@ namespace tailrace {
 /// Before a column's name, a boolean column that is true where a change stream left its value out
 /// as unchanged. Unlike an absence, that keeps the stored value whatever `Keying` says.
 inline constexpr std::string_view kUnchangedPrefix = "__absent___absent_";
+
+/// Of a change stream's batch: the change that the database made last, by its own clock.
+struct LatestChange {
+  int64_t sequence;
+  int64_t time_ms;
+};
+std::shared_ptr<arrow::RecordBatch> WithLatestChange(const arrow::RecordBatch& rows,
+                                                     LatestChange latest);
+std::optional<LatestChange> LatestChangeOf(const arrow::RecordBatch& rows);
 
 /// Without regard to case. -1 if there is none.
 int FindField(const arrow::Schema& schema, std::string_view name);

@@ -125,7 +125,10 @@ arrow::Status Execution::Prepare(const std::string& topic) {
       if (!sink || !AncestorsOf(topology_, node)[index]) continue;
       ARROW_ASSIGN_OR_RAISE(Sink * table, TableOf(node, index, topic));
       if (FollowsRecords(topology_, node)) {
-        keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
+        const auto added = keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
+        for (auto& [other_topic, others] : keyed_feeds_) {
+          for (auto& [other_node, other] : others) added.first->second.Meet(other);
+        }
       }
       if (entry(node).parents[0] == index && !ordered_[index]) continue;
       ARROW_ASSIGN_OR_RAISE(const auto schema, topology_.SchemaOf(topology_.node(node)));

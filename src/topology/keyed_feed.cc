@@ -42,6 +42,12 @@ constexpr std::string_view kNoKeyColumns =
 constexpr std::string_view kRekeyed =
     "a delete has only its record's key, and the table's key columns have differed from their "
     "record's key. Key the topic by those columns, or check key_format";
+constexpr std::string_view kSharedTruncate =
+    "several topics feed the table, and a truncate of one would delete the others' rows. Delete "
+    "its rows with DuckDB, or give each topic a table";
+constexpr std::string_view kNewRowLacksValue =
+    "the event gives a row a new key, and leaves out a value that was unchanged. Set REPLICA "
+    "IDENTITY FULL on the database's table, and update the row again";
 
 template <typename IsSet>
 arrow::Result<BatchPtr> WithMarks(const arrow::RecordBatch& rows, std::string name, IsSet is_set) {
@@ -141,11 +147,12 @@ class KeyedFeed::Delivery {
 
   void FindDeletes() {
     deletes_.resize(records_);
+    withheld_.resize(records_);
     const arrow::BinaryArray& values = *job_.input.columns().values;
     if (!changes_ && values.null_count() == 0) return;
     for (int32_t record = 0; record < records_; ++record) {
       deletes_[record] =
-          values.IsNull(record) || OpOf(record) == Op::kDelete || OpOf(record) == Op::kSet;
+          values.IsNull(record) || OpOf(record) == Op::kDelete || Changes::SetsRow(OpOf(record));
     }
     // What is left of the changes that set a row are those that a filter dropped.
     for (const int32_t record : record_of_row_) deletes_[record] = false;
@@ -241,6 +248,9 @@ class KeyedFeed::Delivery {
       const auto is_unchanged = [&](int64_t row) {
         return std::ranges::binary_search(unchanged, record_of_row_[row]);
       };
+      for (const int32_t record : unchanged) {
+        if (OpOf(record) == Op::kInsert) Withhold(record, kNewRowLacksValue);
+      }
       ARROW_ASSIGN_OR_RAISE(rows_,
                             WithMarks(*rows_, std::string(kUnchangedPrefix) + name, is_unchanged));
     }
@@ -248,10 +258,9 @@ class KeyedFeed::Delivery {
   }
 
   /// Rejects the records whose placeholder an operator may have taken for a value.
-  std::vector<bool> RejectMisread() {
-    std::vector<bool> misread(records_);
+  void WithholdMisread() {
     if (!changes_ || owner_.topology_.entries()[owner_.node_].parents[0] == owner_.source_) {
-      return misread;
+      return;
     }
     const ColumnUse* use = owner_.sink_.column_use.get();
     for (const auto& [column, records] : changes_->unchanged) {
@@ -260,12 +269,13 @@ class KeyedFeed::Delivery {
           "the event leaves out the unchanged value of {}, which a view needs. Set REPLICA "
           "IDENTITY FULL on the database's table, or only pass that column on",
           Quoted(column));
-      for (const int32_t record : records) {
-        misread[record] = true;
-        bad_.AddRecord(record, Reason::kMissingValue, detail);
-      }
+      for (const int32_t record : records) Withhold(record, detail);
     }
-    return misread;
+  }
+
+  void Withhold(int32_t record, std::string_view detail) {
+    withheld_[record] = true;
+    bad_.AddRecord(record, Reason::kMissingValue, detail);
   }
 
   void RejectKey(int32_t record) {
@@ -281,12 +291,11 @@ class KeyedFeed::Delivery {
 
   void AddDelete(int32_t record, std::vector<Step>& steps) {
     const bool has_key = job_.input[record].key.has_value();
-    const bool has_payload = rows_ || owner_.columns_->num_fields() > 1;
     if (has_key && record >= rekeyed_from_) {
       bad_.AddRecord(record, Reason::kUnencodable, kRekeyed);
     } else if (key_of_record_[record] != kNone) {
       steps.emplace_back(record, kNone);
-    } else if (!has_key || keys_.rows || (needs_record_keys() && has_payload)) {
+    } else if (!has_key || keys_.rows || (needs_record_keys() && owner_.columns_->num_fields() > 0)) {
       RejectKey(record);
     }  // Otherwise there is no table with such columns yet, and so no row to delete.
   }
@@ -297,7 +306,7 @@ class KeyedFeed::Delivery {
     if (!std::ranges::is_sorted(record_of_row_)) {
       std::ranges::stable_sort(order, {}, [&](int32_t row) { return record_of_row_[row]; });
     }
-    const std::vector<bool> misread = RejectMisread();
+    WithholdMisread();
     std::vector<Step> steps;
     steps.reserve(records_);
     auto next = order.begin();
@@ -305,12 +314,16 @@ class KeyedFeed::Delivery {
       for (; next != order.end() && record_of_row_[*next] == record; ++next) {
         if (needs_record_keys() && key_of_record_[record] == kNone) {
           RejectKey(record);
-        } else if (!misread[record]) {
+        } else if (!withheld_[record]) {
           steps.emplace_back(record, *next);
         }
       }
-      if (deletes_[record] && !misread[record]) AddDelete(record, steps);
+      if (deletes_[record] && !withheld_[record]) AddDelete(record, steps);
       if (OpOf(record) != Op::kTruncate) continue;
+      if (owner_.shares_table_) {
+        bad_.AddRecord(record, Reason::kUnencodable, kSharedTruncate);
+        continue;
+      }
       ARROW_RETURN_NOT_OK(Write(std::exchange(steps, {})));
       ARROW_RETURN_NOT_OK(owner_.table_.Truncate(changes_->of_record[record].sequence));
     }
@@ -367,12 +380,16 @@ class KeyedFeed::Delivery {
     if (steps.empty()) return arrow::Status::OK();
     ARROW_ASSIGN_OR_RAISE(BatchPtr batch, RowsOf(steps));
     if (changes_) {
+      std::optional<LatestChange> latest;
       ColumnWriter sequences(arrow::int64());
       sequences.Reserve(std::ssize(steps));
       for (int64_t index = 0; index < std::ssize(steps); ++index) {
-        const auto& sequence = changes_->of_record[steps[index].record].sequence;
-        if (sequence) sequences.Set(index, *sequence);
+        const auto& [op, sequence, time_ms] = changes_->of_record[steps[index].record];
+        if (!sequence) continue;
+        sequences.Set(index, *sequence);
+        if (time_ms && (!latest || *time_ms > latest->time_ms)) latest = {*sequence, *time_ms};
       }
+      if (latest) batch = WithLatestChange(*batch, *latest);
       ARROW_ASSIGN_OR_RAISE(
           batch, batch->AddColumn(batch->num_columns(), std::string(kSequenceColumn),
                                   arrow::MakeArray(sequences.Finish(std::ssize(steps)))));
@@ -398,6 +415,7 @@ class KeyedFeed::Delivery {
   BatchPtr rows_;  // Null if there are none.
   std::vector<int32_t> record_of_row_;
   std::vector<bool> deletes_;  // By record.
+  std::vector<bool> withheld_;
   bool deletes_some_ = false;
   /// Without rows if the key's columns are not known.
   Decoded keys_;

@@ -29,6 +29,11 @@ class KeyedFeed {
   /// the same, afterwards.
   arrow::Result<bool> Deliver(Job& job, bool rekeyed);
 
+  /// Notes it in both, if they feed one table.
+  void Meet(KeyedFeed& other) {
+    if (this != &other && &table_ == &other.table_) shares_table_ = other.shares_table_ = true;
+  }
+
  private:
   class Delivery;
 
@@ -46,6 +51,7 @@ class KeyedFeed {
   std::shared_ptr<const KeyReader> key_reader_;
   /// A change stream's has no columns until a record's key has named some.
   Keying keying_;
+  bool shares_table_ = false;
   /// Of the last rows. Deletes take their keys' types from it.
   std::shared_ptr<arrow::Schema> columns_;
 };

@@ -28,6 +28,8 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
         "time.md",
         "joins.md",
         "state.md",
+        "upserts.md",
+        "debezium.md",
         "../README.md",
     ]:
         text = (ROOT / "docs" / page).read_text().replace("localhost:9092", own_broker.address)
