@@ -79,7 +79,7 @@ constexpr Layout kSideTables[] = {
     {"upkeep", "table_id owner:varchar until_us", "table_id"},
     {"stages", "pipeline:varchar stage:varchar last_epoch", "pipeline, stage"},
     {"positions", "pipeline:varchar stage:varchar topic:varchar partition_index next_offset "
-                  "topic_id:varchar rekeyed:boolean state:varchar owner_epoch",
+                  "topic_id:varchar rekeyed:varchar state:varchar owner_epoch",
                   "pipeline, stage, topic, partition_index"},
     {"truncates", "table_name:varchar last_sequence stored_ms", "table_name"},
     {"tables", "pipeline:varchar stage:varchar table_name:varchar table_uuid:uuid",

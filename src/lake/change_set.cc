@@ -208,15 +208,16 @@ class Resolution::Resolver {
   std::vector<uint8_t> stands_;
 };
 
-/// Writes winners that keep values of the rows before them. Stored rows are read in their own order,
-/// a batch at a time, and the winners follow that order, so that few are in memory at once.
+/// Writes winners that keep values of the rows before them. Stored rows are read in their own
+/// order, a batch at a time, and the winners follow that order, so that few are in memory at once.
 class Resolution::Keeper {
  public:
   Keeper(const Resolution& resolution, const std::shared_ptr<const Destination>& destination)
       : resolution_(resolution), batches_(resolution.changes_->batches), destination_(destination) {
     if (resolution.bases_.empty()) return;
     for (const Column& column : destination->table.columns) {
-      if (Origins origins = OriginsOf(column); !origins.empty()) kept_[column.id] = std::move(origins);
+      if (Origins origins = OriginsOf(column); !origins.empty())
+        kept_[column.id] = std::move(origins);
     }
   }
 
@@ -362,7 +363,8 @@ arrow::Result<Resolution> Resolution::Make(const ChangeSet& changes, const Table
 arrow::Status Resolution::Write(const TableIndex& index,
                                 const std::shared_ptr<const Destination>& destination,
                                 PendingRows& out, std::vector<RowPlace>& places) const {
-  if (Keeper keeper(*this, destination); keeper.keeps_some()) return keeper.Write(index, out, places);
+  if (Keeper keeper(*this, destination); keeper.keeps_some())
+    return keeper.Write(index, out, places);
   std::vector<int32_t> rows;
   for (auto next = winners_.begin(); next != winners_.end();) {
     const int32_t number = next->batch;
@@ -375,9 +377,9 @@ arrow::Status Resolution::Write(const TableIndex& index,
       if (std::ssize(rows) == batch.num_rows()) break;
       ARROW_ASSIGN_OR_RAISE(values, TakeRows(values, rows));
     }
-    ARROW_RETURN_NOT_OK(
-        out.Add(destination, arrow::RecordBatch::Make(batch.schema(), std::ssize(rows), std::move(columns)),
-                &places));
+    ARROW_RETURN_NOT_OK(out.Add(
+        destination, arrow::RecordBatch::Make(batch.schema(), std::ssize(rows), std::move(columns)),
+        &places));
   }
   return arrow::Status::OK();
 }

@@ -86,7 +86,8 @@ arrow::Result<DeleteFile> ReplaceDeleteFile(Transaction& transaction, Snapshot& 
   if (file.delete_file) {
     ARROW_RETURN_NOT_OK(transaction.Run("DELETE FROM ducklake_delete_file WHERE delete_file_id = ?",
                                         file.delete_file->id));
-    ARROW_RETURN_NOT_OK(ScheduleDeletion(transaction, snapshot.time, file.delete_file->id, file.delete_file->path));
+    ARROW_RETURN_NOT_OK(
+        ScheduleDeletion(transaction, snapshot.time, file.delete_file->id, file.delete_file->path));
   }
   const FileSummary& summary = written.file->summary();
   const DeleteFile entry{snapshot.next_file_id++, written.file->path(), "parquet",

@@ -81,8 +81,9 @@ arrow::Status KeyedCommit::ReadTruncate(Transaction& transaction) {
   }
   ARROW_ASSIGN_OR_RAISE(
       const SqlRows stored,
-      transaction.Query("SELECT last_sequence, stored_ms FROM tailrace_truncates WHERE table_name = ?",
-                        Lower(table().name)));
+      transaction.Query(
+          "SELECT last_sequence, stored_ms FROM tailrace_truncates WHERE table_name = ?",
+          Lower(table().name)));
   const int64_t truncated_at = stored.empty() ? INT64_MIN : stored[0][0].integer();
   if (std::exchange(truncated_at_, truncated_at) != truncated_at) resolution_.reset();
   for (const ChangeBatch& batch : changes_.batches) {
@@ -102,7 +103,8 @@ void KeyedCommit::LogOddChanges() const {
   const auto log = [&](LogLevel level, int64_t count, std::string_view what) {
     if (count > 0) Log(level, fmt::format("table {}: {} {}", Quoted(table().name), count, what));
   };
-  log(LogLevel::kInfo, resolution_->outdated(), "changes are left out, since a truncate overtook them");
+  log(LogLevel::kInfo, resolution_->outdated(),
+      "changes are left out, since a truncate overtook them");
   log(LogLevel::kWarning, resolution_->placeholders(),
       "updates left out an unchanged value that the table never had, so it holds Debezium's "
       "placeholder. Set REPLICA IDENTITY FULL on the database's table");
@@ -243,7 +245,8 @@ arrow::Status KeyedCommit::Apply(Transaction& transaction, Snapshot& snapshot) {
 
   for (const auto& [after_batches, sequence] : changes_.truncations) {
     if (!sequence) continue;
-    ARROW_RETURN_NOT_OK(StoreTruncate(transaction, table().name, *sequence, catalog_.clock().WallUs()));
+    ARROW_RETURN_NOT_OK(
+        StoreTruncate(transaction, table().name, *sequence, catalog_.clock().WallUs()));
   }
   snapshot_time_us_ = ParseTime(snapshot.time);
   return arrow::Status::OK();

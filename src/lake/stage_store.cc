@@ -22,7 +22,7 @@ arrow::Result<std::optional<Positions>> StageStore::Read(Transaction& transactio
   for (const SqlRow& row : rows) {
     if (row[0].is_null()) continue;
     positions[{row[0].text(), static_cast<int32_t>(row[1].integer())}] = {
-        row[2].integer(), row[3].text(), row[4].boolean(), row[5].text()};
+        row[2].integer(), row[3].text(), row[4].text(), row[5].text()};
   }
   return positions;
 }

@@ -67,7 +67,8 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
     for (DataFile& file : live.files) unknown[file.id] = std::move(file);
     Drop([&](const Segment& segment) {
       if (segment.inlined) {
-        return !segment.deletions.empty() || std::erase_if(live.inlined, [&](const InlinedRows& rows) {
+        return !segment.deletions.empty() ||
+               std::erase_if(live.inlined, [&](const InlinedRows& rows) {
                  return AreSame(rows, *segment.inlined);
                }) == 0;
       }

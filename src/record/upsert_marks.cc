@@ -37,8 +37,11 @@ std::shared_ptr<arrow::RecordBatch> WithLatestChange(const arrow::RecordBatch& r
 
 std::optional<LatestChange> LatestChangeOf(const arrow::RecordBatch& rows) {
   const auto& tags = rows.schema()->metadata();
-  if (!tags || !tags->Contains(kLatestSequenceTag) || !tags->Contains(kLatestTimeTag)) return std::nullopt;
-  const auto number = [&](const char* tag) { return std::strtoll(tags->Get(tag)->c_str(), nullptr, 10); };
+  if (!tags || !tags->Contains(kLatestSequenceTag) || !tags->Contains(kLatestTimeTag))
+    return std::nullopt;
+  const auto number = [&](const char* tag) {
+    return std::strtoll(tags->Get(tag)->c_str(), nullptr, 10);
+  };
   return LatestChange{number(kLatestSequenceTag), number(kLatestTimeTag)};
 }
 

@@ -310,7 +310,7 @@ arrow::Result<Positions> StageInputs::Claim(const std::vector<TopicPartition>& p
   ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_.OffsetsAt(existing, kEarliestTime));
   Positions beginnings;
   for (const auto& [partition, offset] : starts) {
-    beginnings[partition] = {offset, topics.at(partition.topic).id, false, FirstState()};
+    beginnings[partition] = {offset, topics.at(partition.topic).id, "", FirstState()};
   }
   for (const auto& [name, info] : topics) topics_[name] = info;
   ARROW_RETURN_NOT_OK(TellState());

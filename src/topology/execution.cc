@@ -30,6 +30,13 @@ class ProcessingTimer {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// How `Position::rekeyed` lists a table or a topic.
+std::string RekeyMark(const std::string& name) {
+  std::string mark;
+  AppendJsonString(name, mark);
+  return mark;
+}
+
 }  // namespace
 
 arrow::Result<std::unique_ptr<Execution>> Execution::Make(const Topology& topology,
@@ -125,7 +132,8 @@ arrow::Status Execution::Prepare(const std::string& topic) {
       if (!sink || !AncestorsOf(topology_, node)[index]) continue;
       ARROW_ASSIGN_OR_RAISE(Sink * table, TableOf(node, index, topic));
       if (FollowsRecords(topology_, node)) {
-        const auto added = keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
+        const auto added =
+            keyed_feeds_[topic].try_emplace(node, topology_, index, node, *table, waiter_);
         for (auto& [other_topic, others] : keyed_feeds_) {
           for (auto& [other_node, other] : others) added.first->second.Meet(other);
         }
@@ -219,14 +227,15 @@ arrow::Status Execution::DeliverTable(Job& job, const Job::TableRows& output) {
   return arrow::Status::OK();
 }
 
-arrow::Result<bool> Execution::DeliverKeyed(Job& job, bool rekeyed) {
-  bool any_rekeyed = false;
+arrow::Status Execution::DeliverKeyed(Job& job, Position& position) {
   for (auto& [node, feed] : keyed_feeds_[job.input.origin().topic]) {
-    const auto delivered = feed.Deliver(job, rekeyed);
-    ARROW_RETURN_NOT_OK(At(Describe(entry(node)), delivered.status()));
-    any_rekeyed |= *delivered;
+    const std::string mark = RekeyMark(RoleOf<TableSink>(entry(node))->table);
+    const bool was_rekeyed = position.rekeyed.contains(mark);
+    const auto is_rekeyed = feed.Deliver(job, was_rekeyed);
+    ARROW_RETURN_NOT_OK(At(Describe(entry(node)), is_rekeyed.status()));
+    if (*is_rekeyed && !was_rekeyed) position.rekeyed += mark;
   }
-  return any_rekeyed;
+  return arrow::Status::OK();
 }
 
 arrow::Status Execution::DeliverTopic(Job& job, const Job::TopicOutput& output,
@@ -234,9 +243,14 @@ arrow::Status Execution::DeliverTopic(Job& job, const Job::TopicOutput& output,
   BadRows bad(job.input);
   Records records = output.records;
   const auto* sink = RoleOf<TopicSink>(entry(output.node));
-  if (sink && !sink->key.empty() && (position.rekeyed || output.first_rekeyed)) {
-    records =
-        RejectTombstones(records, job.input, position.rekeyed ? 0 : *output.first_rekeyed, bad);
+  if (sink && !sink->key.empty()) {
+    const std::string mark = RekeyMark(sink->topic);
+    if (position.rekeyed.contains(mark)) {
+      records = RejectTombstones(records, job.input, 0, bad);
+    } else if (output.first_rekeyed) {
+      records = RejectTombstones(records, job.input, *output.first_rekeyed, bad);
+      position.rekeyed += mark;
+    }
   }
   ARROW_ASSIGN_OR_RAISE(const Faults faults, outputs_.Send(records));
   job.tally.rows_out += records.size() - faults.size();
@@ -259,7 +273,7 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
                   .nulled_values = feed.decoded.nulled_values};
     ARROW_RETURN_NOT_OK(policy_.Watch(entry(feed.source), job.input, feed.decoded));
   }
-  ARROW_ASSIGN_OR_RAISE(const bool rekeyed, DeliverKeyed(job, position.rekeyed));
+  ARROW_RETURN_NOT_OK(DeliverKeyed(job, position));
   for (const Job::TableRows& output : job.tables) {
     if (keyed_feeds_[job.input.origin().topic].contains(output.node)) continue;
     if (auto status = DeliverTable(job, output); !status.ok()) {
@@ -271,10 +285,6 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
       return At(Describe(entry(output.node)), status);
     }
   }
-  for (const Job::TopicOutput& output : job.topics) {
-    position.rekeyed |= output.first_rekeyed.has_value();
-  }
-  position.rekeyed |= rekeyed;
   for (const Job::NodeRejects& found : job.rejects) {
     ARROW_RETURN_NOT_OK(policy_.Apply(source(found.feed->source), entry(found.node), found.rejects,
                                       outputs_, job.tally));

@@ -83,8 +83,7 @@ class Execution {
   arrow::Result<SourceColumns*> ColumnsOf(int source, const std::string& topic);
   arrow::Status DeliverTable(Job& job, const Job::TableRows& output);
   arrow::Result<Sink*> TableOf(int sink, int source, const std::string& topic);
-  /// Returns whether some row had another key than its record's.
-  arrow::Result<bool> DeliverKeyed(Job& job, bool rekeyed);
+  arrow::Status DeliverKeyed(Job& job, Position& position);
   arrow::Status DeliverOrdered(Job& job);
   arrow::Status DeliverTopic(Job& job, const Job::TopicOutput& output, Position& position);
 

@@ -295,7 +295,8 @@ class KeyedFeed::Delivery {
       bad_.AddRecord(record, Reason::kUnencodable, kRekeyed);
     } else if (key_of_record_[record] != kNone) {
       steps.emplace_back(record, kNone);
-    } else if (!has_key || keys_.rows || (needs_record_keys() && owner_.columns_->num_fields() > 0)) {
+    } else if (!has_key || keys_.rows ||
+               (needs_record_keys() && owner_.columns_->num_fields() > 0)) {
       RejectKey(record);
     }  // Otherwise there is no table with such columns yet, and so no row to delete.
   }

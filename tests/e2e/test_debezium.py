@@ -1,5 +1,6 @@
 """Change streams: events that are made up, as JSON and Avro, and those of the real Debezium."""
 
+import contextlib
 import io
 import itertools
 import json
@@ -71,12 +72,15 @@ def test_an_unavailable_value_keeps_the_stored_one(mirror, lake):
     job = mirror()
     job.run(*(event("c", n, n, body=f"long {n}", tags=["a"], v=0) for n in (1, 2)))
     kept = {"body": UNAVAILABLE, "tags": [UNAVAILABLE]}
-    job.run(
+    run = job.run(
         event("u", 3, 1, **kept, v=1),
         event("u", 4, 2, body="new", tags=[UNAVAILABLE], v=1),
         event("u", 5, 2, **kept),
         event("u", 6, 3, body=UNAVAILABLE, v=1),
+        event("c", 7, 4, body=UNAVAILABLE),
     )
+    assert "1 updates left out an unchanged value" in run.stderr
+    assert_rejects(lake, (6, "missing_value", "a new key"))
     assert rows(lake, "id, body, tags, v") == [
         (1, "long 1", '["a"]', 1),
         (2, "new", '["a"]', None),
@@ -111,21 +115,45 @@ def test_a_truncate_removes_what_came_before_however_partitions_interleave(mirro
 @pytest.mark.parametrize(
     "places",
     [
-        [{"file": "log.000009", "pos": 900}, {"file": "log.000010", "pos": 4}, {"file": "log.000010", "pos": 5}],
+        [
+            {"file": "log.000009", "pos": 900},
+            {"file": "log.000010", "pos": 4},
+            {"file": "log.000010", "pos": 5},
+        ],
         [{"scn": "9"}, {"scn": "10"}, {"scn": "11"}],
         [{"ts_ms": 9}, {"ts_ms": 10}, {"ts_ms": 11}],
     ],
 )
 def test_a_truncate_is_remembered_before_there_is_a_table(mirror, lake, places):
-    job = repartitioned(mirror(), 2)
+    job = repartitioned(mirror(sink='partition_by = ["id"]'), 2)
     job.run(event("t", 0, source=places[1]))
     job.run(event("c", 0, 1, 1, places[0]), event("c", 0, 2, 1, places[2]))
     assert rows(lake, "id") == [(2,)]
 
 
+def test_a_log_that_has_begun_again_stops_the_run(mirror, lake):
+    job = mirror()
+    job.run(event("t", 10), event("c", 11, 1))
+    later = event("c", 0, 2, source={"lsn": 5, "ts_ms": 2**43})
+    assert "has begun again" in job.run(later, exit_code=1).stderr
+    assert rows(lake, "id") == [(1,)]
+
+
+def test_a_truncate_is_a_reject_where_topics_share_a_table(mirror, kafka, lake):
+    job, other = mirror(), kafka.create_topic()
+    one = f'topic = "{job.topic}"'
+    job.path.write_text(job.path.read_text().replace(one, f'topics = ["{job.topic}", "{other}"]'))
+    kafka.produce(other, [event("c", 1, 1)])
+    job.run(event("t", 2))
+    assert rows(lake, "id") == [(1,)]
+    assert_rejects(lake, (0, "unencodable", "several topics"))
+
+
 def test_a_view_deletes_what_it_drops_and_passes_unavailable_values_on(mirror, lake):
     job = mirror(columns=["id int", "open boolean", "body varchar", "title varchar", "n int"])
-    with_view(job, "SELECT id, body AS text, upper(title) AS title, n::TINYINT AS n FROM s WHERE open")
+    with_view(
+        job, "SELECT id, body AS text, upper(title) AS title, n::TINYINT AS n FROM s WHERE open"
+    )
     job.run(*(event("c", n, n, open=True, body="long", title="t") for n in range(1, 6)))
     job.run(
         event("u", 6, 1, open=False),
@@ -142,16 +170,16 @@ def test_a_view_deletes_what_it_drops_and_passes_unavailable_values_on(mirror, l
     "sql",
     [
         "SELECT id, count(*) AS n FROM s GROUP BY id",
-        "SELECT a.id FROM s a JOIN s b ON a.id = b.id AND a.at BETWEEN b.at AND b.at + INTERVAL 1 HOUR",
+        "SELECT a.id FROM s a JOIN s b USING (id) WHERE a.ts BETWEEN b.ts AND b.ts",
     ],
 )
 def test_aggregates_and_joins_are_refused(mirror, sql):
-    job = with_view(mirror(columns=["id int", "at timestamptz"], time="at", max_delay="1s"), sql.replace(".at", '."at"'))
+    job = with_view(mirror(columns=["id int", "ts timestamptz"], time="ts", max_delay="1s"), sql)
     assert "is a Debezium stream" in job.run(exit_code=2).stderr
 
 
-def named(kind, name, **more):
-    return {"type": kind, "connect.name": name, **more}
+def named(kind, connect_name, **more):
+    return {"type": kind, "connect.name": connect_name, **more}
 
 
 def test_avro_events_with_every_named_type(mirror, lake, stub_registry):
@@ -178,11 +206,22 @@ def test_avro_events_with_every_named_type(mirror, lake, stub_registry):
     row = [{"name": f"c{n}", "type": ["null", case[0]]} for n, case in enumerate(cases)]
     key = {"type": "record", "name": "Key", "fields": [{"name": "id", "type": "int"}]}
     value = {"type": "record", "name": "Value", "fields": key["fields"] + row}
-    source = {"type": "record", "name": "Source", "fields": [{"name": "lsn", "type": ["null", "long"]}]}
-    parts = {"before": ["null", value], "after": ["null", "Value"], "source": source, "op": "string"}
+    source = {
+        "type": "record",
+        "name": "Source",
+        "fields": [{"name": "lsn", "type": ["null", "long"]}],
+    }
+    parts = {
+        "before": ["null", value],
+        "after": ["null", "Value"],
+        "source": source,
+        "op": "string",
+    }
     fields = [{"name": name, "type": kind} for name, kind in parts.items()]
     envelope = {"type": "record", "name": "Envelope", "fields": fields}
-    frames = {schema["name"]: stub_registry.register(schema["name"], schema) for schema in (key, envelope)}
+    frames = {
+        schema["name"]: stub_registry.register(schema["name"], schema) for schema in (key, envelope)
+    }
 
     def encode(schema, datum):
         if datum is None:
@@ -257,7 +296,10 @@ def test_real_debezium_gives_a_table_equal_to_its_source(kafka, postgres, lake, 
                 f"{part}.converter{name}": value
                 for part, (name, value) in itertools.product(
                     ("key", "value"),
-                    [("", "org.apache.kafka.connect.json.JsonConverter"), (".schemas.enable", schemas)],
+                    [
+                        ("", "org.apache.kafka.connect.json.JsonConverter"),
+                        (".schemas.enable", schemas),
+                    ],
                 )
             }
             worker.create(
@@ -282,17 +324,24 @@ def test_real_debezium_gives_a_table_equal_to_its_source(kafka, postgres, lake, 
             postgres.execute(f"INSERT INTO items (shop, id) VALUES ('z', {marker})", database)
             source = postgres.query(f"SELECT {COMPARED} FROM items ORDER BY shop, id", database)
 
+            expected = [source, [(*row[:3], row[9]) for row in source]]
+            found = []
+
             def equal():
                 tailrace.run(*ingest("--until-end"))
-                tables = lake.sql("SELECT table_name FROM ducklake_table")
-                return (
-                    all((topic,) in tables for topic in topics)
-                    and rows(lake, COMPARED, topics[0]) == source
-                    and rows(lake, "shop, id, n, md5(body)", topics[1])
-                    == [(*row[:3], row[9]) for row in source]
+                found[:] = map(rows, [lake] * 2, [COMPARED, "shop, id, n, md5(body)"], topics)
+                return found == expected
+
+            def has_marker(topic):
+                return any(
+                    b'"shop":"z","id":%d' % marker in (r.key or b"") for r in kafka.read(topic)
                 )
 
-            wait_until(equal, f"the tables to equal {source}", timeout=120)
+            wait_until(lambda: all(map(has_marker, topics)), "the marker", timeout=180)
+            # Other partitions may get their records a moment later.
+            with contextlib.suppress(TimeoutError):
+                wait_until(equal, "equal tables", timeout=15)
+            assert found == expected
 
         check(1)
         postgres.execute("".join(random_changes(rng, 100)), database)

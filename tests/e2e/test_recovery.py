@@ -264,7 +264,7 @@ def test_positions_of_format_1_are_read_and_later_ones_refused(tailrace, kafka, 
     copy = Job(tailrace, kafka, None, tmp_path, topic)
     positions = kafka.create_topic(f"{copy.name}-positions")
     stored = [
-        {"version": 1, "kind": kind, "positions": [[topic, 0, offset, "", False]]}
+        {"version": 1, "kind": kind, "positions": [[topic, 0, offset, "", ""]]}
         for kind, offset in [("start", 0), ("move", 4), ("reset", 1), ("move", 3), ("start", 0)]
     ]
     kafka.produce(positions, stored)

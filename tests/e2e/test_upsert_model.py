@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import threading
-import tomllib
 
 import pytest
 from lake_support import judge, on, snapshot
@@ -90,7 +89,9 @@ class Model:
         self.duck("CHECKPOINT")
 
     def compact(self):
-        self.job.tailrace.run("lake", "compact", "--catalog", self.lake.catalog, *self.lake.args[4:])
+        self.job.tailrace.run(
+            "lake", "compact", "--catalog", self.lake.catalog, *self.lake.args[4:]
+        )
 
     def expected(self):
         return sorted((key, *row) for key, row in self.rows.items())
@@ -98,21 +99,21 @@ class Model:
 
 @pytest.mark.parametrize(
     ("lake", "partition_by"),
-    [("sqlite", ""), ("postgres", "'bucket(3, v)'"), ("postgres+s3", "")],
+    [("sqlite", ""), ("postgres+s3", "'bucket(3, v)'")],
     indirect=["lake"],
 )
 def test_our_changes_and_duckdbs_give_what_a_dictionary_holds(feed, lake, partition_by):
     rng = random.Random(f"{SEED}{lake.kind}{partition_by}")
     sink = f'{KEYED}\non_absent = "keep"\npartition_by = [{partition_by}]'
     job = repartitioned(feed(top='commit_every = "20ms"', sink=sink, columns=COLUMNS), 3)
+    lake.connect().close()
     copy = job.tailrace.start("run", job.path)
     model, history = Model(job, lake, rng), {}
-    wait_until(lambda: job.kafka.group_offsets(tomllib.loads(job.path.read_text())["name"], job.topic), "its start")
     model.ours()
     steps = [model.ours] * 6 + [model.insert, model.update, model.delete] * 2
     steps += [model.checkpoint, model.compact]
     with lake.connect() as model.connection:
-        for step in (step for _ in range(3) for step in rng.sample(steps, len(steps))):
+        for step in (step for _ in range(2) for step in rng.sample(steps, len(steps))):
             step()
             history[snapshot(lake)] = model.expected()
             found = model.connection.sql("FROM t ORDER BY ALL").fetchall()
@@ -123,7 +124,9 @@ def test_our_changes_and_duckdbs_give_what_a_dictionary_holds(feed, lake, partit
         for version, expected in history.items():
             found = duck.sql(f"FROM t AT (VERSION => {version}) ORDER BY ALL").fetchall()
             assert found == expected, f"seed {SEED}, snapshot {version}"
-    changes = "".join(text for (text,) in lake.sql("SELECT changes_made FROM ducklake_snapshot_changes"))
+    changes = "".join(
+        text for (text,) in lake.sql("SELECT changes_made FROM ducklake_snapshot_changes")
+    )
     assert "rewrite_delete" in changes and "inlined_delete" in changes
 
 

@@ -62,6 +62,14 @@ def test_tombstones_are_rejects_once_a_key_has_differed_also_after_a_restart(fee
     assert_rejects(lake, (4, "unencodable", "have differed"), (5, "unencodable", "have differed"))
 
 
+def test_another_sinks_key_does_not_stop_deletes(feed, lake):
+    job = feed(sink=f'{KEYED}\n[sink.other]\nfrom = "s"\ntable = "by_v"\nkey = ["v"]')
+    job.run(put({"id": 1, "v": 2}), put({"id": 2, "v": 1}))
+    job.run(tombstone("1"))
+    assert (rows(lake), rows(lake, table="by_v")) == ([(2, 1)], [(1, 2), (2, 1)])
+    assert_rejects(lake, (2, "unencodable", "have differed"))
+
+
 @pytest.mark.parametrize(
     ("source", "keys"),
     [
@@ -166,7 +174,8 @@ def test_a_table_is_taken_over_with_its_inlined_rows_deletes_and_duplicates(feed
         CREATE TABLE t (id INTEGER, v VARCHAR, day DATE DEFAULT '2020-02-02');
         INSERT INTO t SELECT range, 'file', '2001-01-01' FROM range(100);
         INSERT INTO t SELECT range % 2, 'twin', '2002-01-01' FROM range(20);
-        INSERT INTO t VALUES (200, 'inlined', '2003-01-01'), (201, 'inlined', NULL), (NULL, 'x', NULL);
+        INSERT INTO t VALUES (200, 'inlined', '2003-01-01');
+        INSERT INTO t VALUES (201, 'inlined', NULL), (NULL, 'x', NULL);
         DELETE FROM t WHERE id BETWEEN 50 AND 99;
         DELETE FROM t WHERE id = 49;
         UPDATE t SET v = 'updated' WHERE id = 48""")

@@ -26,7 +26,7 @@ TEST_F(LakeCommits, ShowRowsRejectsAndPositionsTogether) {
   rejects.faults.Add(2, Reason::kTooDeep, "deep");
   Must(committer_->Reject(rejects));
   Must(Table().Write(Ids("[[1]]")));
-  const Positions next = {{kPartition, {9, "topic-id", true}}};
+  const Positions next = {{kPartition, {9, "topic-id", "\"t\""}}};
   const auto commit = Must(committer_->Seal(next));
   Must(Table().Write(Ids("[[2]]")));
   EXPECT_EQ(Show(), "id=");

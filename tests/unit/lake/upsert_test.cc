@@ -111,6 +111,29 @@ TEST_F(Upserts, ACommitReadsNoFileThatItHasSeen) {
   EXPECT_EQ(Show(), "id=1,2,3 v=1,2,2");
 }
 
+TEST_F(Upserts, TheIndexFollowsACatalogThatHasLostACommit) {
+  const auto upsert = [&](Committer& writer, const char* table, const char* rows) {
+    Must(Must(writer.Table(table))->Upsert(Rows({"id int", "v int"}, rows), {{"id"}}));
+    clock_.SleepMs(1);
+    Must(Must(writer.Seal({}))->Publish());
+  };
+  upsert(*committer_, "other", "[[1,1]]");
+  upsert(*committer_, "t", "[[1,1], [2,1]]");
+  const char* const tables[] = {"snapshot",    "snapshot_changes",  "data_file",
+                                "delete_file", "file_column_stats", "table_stats"};
+  for (const char* table : tables)
+    Sql(fmt::format("CREATE TABLE old_{0} AS SELECT * FROM ducklake_{0}", table));
+  upsert(*committer_, "t", "[[1,2]]");
+  for (const char* table : tables) {
+    Sql(fmt::format("DELETE FROM ducklake_{}", table));
+    Sql(fmt::format("INSERT INTO ducklake_{0} SELECT * FROM old_{0}", table));
+  }
+  upsert(*NewCommitter(), "other", "[[2,1]]");
+  upsert(*committer_, "t", "[[1,3]]");
+  EXPECT_EQ(Show(), "id=2,1 v=1,3");
+  EXPECT_EQ(Show("other"), "id=1,2 v=1,1");
+}
+
 /// Runs `interruption` once a commit has listed the files of its table, and before it claims a
 /// snapshot.
 class InterruptingClock : public MovableClock {
