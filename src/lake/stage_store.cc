@@ -69,9 +69,9 @@ arrow::Status StageStore::Move(Transaction& transaction, const TopicPartition& p
       const SqlValue moved,
       transaction.Value(
           "UPDATE tailrace_positions SET next_offset = ?, topic_id = ?, rekeyed = ?, state = ?" +
-              where + " AND owner_epoch = ? AND next_offset = ? RETURNING 1",
+              where + " AND owner_epoch = ? AND next_offset = ? AND state = ? RETURNING 1",
           to.next_offset, to.topic_id, to.rekeyed, to.state, pipeline_, stage_, partition.topic,
-          partition.partition, from.epoch, from.next_offset));
+          partition.partition, from.epoch, from.next_offset, from.state));
   if (!moved.is_null()) return arrow::Status::OK();
   ARROW_ASSIGN_OR_RAISE(const SqlValue owner,
                         transaction.Value("SELECT owner_epoch FROM tailrace_positions" + where,

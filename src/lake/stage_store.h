@@ -12,10 +12,12 @@
 
 namespace tailrace::lake {
 
-/// One owner's hold on a partition, and the offset that it believes is stored.
+/// One owner's hold on a partition, and the position that it believes is stored.
 struct Hold {
   int64_t epoch = 0;
   int64_t next_offset = 0;
+  /// Tells two commits at one offset apart.
+  std::string state;
 };
 
 /// What the side tables keep for one stage: its positions, their owners, and its tables. Immutable.

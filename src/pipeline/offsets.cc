@@ -226,6 +226,11 @@ arrow::Result<std::map<int64_t, Cut>> OnlyKept(const Stored& pipeline,
                                                std::map<int64_t, Cut> cuts) {
   if (HasExchanges(pipeline)) cuts.clear();
   for (const Stored::Stage& stage : pipeline.stages) {
+    if (!KeepsState(stage.topology)) {
+      std::erase_if(cuts, [&](const auto& cut) {
+        return !stage.positions || !PositionsAtCut(cut.second, stage.topology, *stage.positions, nullptr).ok();
+      });
+    }
     if (cuts.empty() || !KeepsState(stage.topology)) continue;
     ARROW_ASSIGN_OR_RAISE(const auto store, StoreFor(pipeline.spec, stage));
     ARROW_ASSIGN_OR_RAISE(const auto kept,
@@ -267,7 +272,7 @@ arrow::Status ResetOffsets(PipelineSpec spec, const std::optional<Start>& where,
 }
 
 arrow::Result<PipelineCut> CutPipeline(PipelineSpec spec) {
-  constexpr int64_t kPatienceMs = 10'000;
+  constexpr int64_t kPatienceMs = 15'000;
   ARROW_ASSIGN_OR_RAISE(Stored pipeline, Stored::Open(std::move(spec)));
   Topics topics;
   bool running = false;

@@ -36,8 +36,7 @@ arrow::Status BarrierGate::Refresh(bool has_records) {
     }
     refreshed_at_ms_ = now_ms;
   }
-  if (!cut_) Adopt();
-  return arrow::Status::OK();
+  return cut_ ? arrow::Status::OK() : Adopt();
 }
 
 bool BarrierGate::Keeps(const TopicPartition& partition, const Cut& cut) const {
@@ -51,7 +50,17 @@ std::optional<int64_t> BarrierGate::MarkerOf(const TopicPartition& partition,
   return marker->second;
 }
 
-void BarrierGate::Adopt() {
+arrow::Result<bool> BarrierGate::IsOutOfReach(const Cut& cut) {
+  std::vector<TopicPartition> doubtful;
+  for (const auto& [partition, held] : held_) {
+    if (MarkerOf(partition, cut).value_or(0) > held.end) doubtful.push_back(partition);
+  }
+  if (doubtful.empty()) return false;
+  ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_.OffsetsAt(doubtful, kLatestTime));
+  return std::ranges::any_of(ends, [&](const auto& end) { return cut.markers.at(end.first) > end.second; });
+}
+
+arrow::Status BarrierGate::Adopt() {
   const auto& cuts = reader_.cuts();
   for (auto next = cuts.upper_bound(passed_epoch_); next != cuts.end() && !held_.empty(); ++next) {
     bool concerns_us = false;
@@ -62,16 +71,27 @@ void BarrierGate::Adopt() {
       is_passed |= marker && held.read > *marker;
     }
     if (concerns_us && !is_passed) {
-      cut_ = next->second;
-      return;
+      ARROW_ASSIGN_OR_RAISE(const bool out_of_reach, IsOutOfReach(next->second));
+      if (!out_of_reach) {
+        cut_ = next->second;
+        break;
+      }
     }
     passed_epoch_ = next->first;
   }
+  return arrow::Status::OK();
 }
 
 arrow::Status BarrierGate::Clamp(Fetched& fetched, Held& held) {
   const TopicPartition partition = fetched.records.origin();
-  const auto marker = cut_ ? MarkerOf(partition, *cut_) : std::nullopt;
+  if (!cut_) return arrow::Status::OK();
+  std::optional<int64_t> marker = MarkerOf(partition, *cut_);
+  // One that is past this cut already must still not run past the next.
+  const auto& cuts = reader_.cuts();
+  for (auto later = cuts.upper_bound(cut_->epoch); !marker && later != cuts.end(); ++later) {
+    marker = MarkerOf(partition, later->second);
+    if (marker < held.read) marker.reset();
+  }
   if (!marker || fetched.next_offset <= *marker) return arrow::Status::OK();
   if (!fetched.records.empty()) {
     const std::span offsets(fetched.records.columns().offsets->raw_values(),

@@ -23,6 +23,7 @@ class BarrierGate {
   BarrierGate(const BarrierOptions& options, Cluster& cluster, Consumer& consumer,
               HeldPartitions& held, const StageState* state, Clock& clock)
       : options_(options),
+        cluster_(cluster),
         consumer_(consumer),
         held_(held),
         state_(state),
@@ -48,9 +49,12 @@ class BarrierGate {
   bool Keeps(const TopicPartition& partition, const Cut& cut) const;
   /// Nothing for a partition that runs freely.
   std::optional<int64_t> MarkerOf(const TopicPartition& partition, const Cut& cut) const;
-  void Adopt();
+  /// Whether a marker is past its partition's end, as in a topic that was made again.
+  arrow::Result<bool> IsOutOfReach(const Cut& cut);
+  arrow::Status Adopt();
 
   const BarrierOptions& options_;
+  Cluster& cluster_;
   Consumer& consumer_;
   HeldPartitions& held_;
   const StageState* state_;

@@ -163,7 +163,7 @@ class LakeCommitter final : public Committer {
     ARROW_RETURN_NOT_OK(transaction.CommitRepeatable());
     std::erase_if(*stored, [&](const auto& entry) { return !beginnings.contains(entry.first); });
     for (const auto& [partition, position] : *stored) {
-      holds_[partition] = {epoch, position.next_offset};
+      holds_[partition] = {epoch, position.next_offset, position.state};
     }
     return *std::move(stored);
   }
@@ -176,7 +176,7 @@ class LakeCommitter final : public Committer {
       moves.push_back({partition, hold->second, position});
     }
     // If this commit is lost, the next one expects an offset that is not stored, and is stale.
-    for (const Move& move : moves) holds_[move.partition].next_offset = move.to.next_offset;
+    for (const Move& move : moves) { holds_[move.partition] = {move.from.epoch, move.to.next_offset, move.to.state}; }
     // Batches are taken whole, so what one commit has too much counts towards the next.
     backlog_ = {.rows = backlog_.rows >= commit_rows_ ? backlog_.rows % commit_rows_ : 0};
     KeyedCommits keyed;
@@ -195,7 +195,8 @@ class LakeCommitter final : public Committer {
     Positions positions = stored.value_or(Positions());
     for (const auto& [partition, position] : positions) {
       const auto hold = holds_.find(partition);
-      if (hold != holds_.end()) hold->second.next_offset = position.next_offset;
+      if (hold == holds_.end()) continue;
+      hold->second = {hold->second.epoch, position.next_offset, position.state};
     }
     return positions;
   }

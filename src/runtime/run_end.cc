@@ -97,7 +97,8 @@ arrow::Status RunEnd::Drain(const Positions& stored) {
   draining_ = !state.clocks().IsDrained(*drain_to_, states);
   if (!state.clocks().Drain(*drain_to_)) return arrow::Status::OK();
   look_at_ms_ = 0;
-  return state.Advance();
+  state.NoteClocks();
+  return arrow::Status::OK();
 }
 
 arrow::Status RunEnd::Look() {

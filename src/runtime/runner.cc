@@ -73,7 +73,10 @@ class StageRunner final : public Runner {
     return IsSetback(status) ? arrow::Status::OK() : status;
   }
 
-  arrow::Status Flush() override { return Guard(CommitAll()); }
+  arrow::Status Flush() override {
+    // After a failure the state may hold records that the positions have gone back from.
+    return recovery_ == Recovery::kNone ? Guard(CommitAll()) : arrow::Status::OK();
+  }
 
   arrow::Status Run(const std::stop_token& stop) override {
     Waiter patience(stop, clock_);
@@ -349,6 +352,7 @@ class StageRunner final : public Runner {
     held.read = held.delivered.next_offset;
     held.at_end = false;
     held.stuck = true;
+    held.at_cut = false;
     held.parked_until_ms = clock_.SteadyMs() + kParkMs;
     return consumer_.Pause(partition);
   }
@@ -376,6 +380,7 @@ class StageRunner final : public Runner {
 
   arrow::Status CommitIfDue() {
     ARROW_RETURN_NOT_OK(Reap(0));
+    ARROW_RETURN_NOT_OK(Settle(/*now=*/false));  // Here, even if commits follow without a gap.
     if (CommitIsDue()) ARROW_RETURN_NOT_OK(Seal());
     return Reap(0);
   }
@@ -455,19 +460,21 @@ class StageRunner final : public Runner {
   arrow::Status Finish() {
     while (end_->WantsLook(clock_.SteadyMs())) {
       ARROW_RETURN_NOT_OK(CommitAll());
-      ARROW_RETURN_NOT_OK(
-          Attempt([&] { return time_ ? time_->Settle(/*now=*/true) : arrow::Status::OK(); }));
+      ARROW_RETURN_NOT_OK(Settle(/*now=*/true));
       ARROW_RETURN_NOT_OK(CommitAll());
       ARROW_RETURN_NOT_OK(Attempt([&] { return end_->Look(); }));
     }
     return arrow::Status::OK();
   }
 
+  arrow::Status Settle(bool now) {
+    if (!time_) return arrow::Status::OK();
+    return Attempt([&] { return time_->Settle(now, /*may_hear=*/!publisher_->busy()); }).status();
+  }
+
   arrow::Status KeepTime() {
     if (!time_) return arrow::Status::OK();
-    if (!publisher_->busy()) {
-      ARROW_RETURN_NOT_OK(Attempt([&] { return time_->Settle(/*now=*/false); }));
-    }
+    ARROW_RETURN_NOT_OK(Settle(/*now=*/false));
     if (time_->Pace()) commit_at_ms_ = 0;
     const std::string& held_by = time_->Watch();
     const std::scoped_lock lock(metrics_mutex_);

@@ -35,13 +35,13 @@ arrow::Result<std::set<TopicPartition>> TimeKeeper::ReadToEnd(
   return read;
 }
 
-arrow::Status TimeKeeper::Settle(bool now) {
+arrow::Status TimeKeeper::Settle(bool now, bool may_hear) {
+  if (held_.empty()) return arrow::Status::OK();
   const int64_t now_ms = options_.clock->SteadyMs();
-  if (held_.empty() || (!now && now_ms < settle_at_ms_)) return arrow::Status::OK();
-  settle_at_ms_ = now_ms + kSettleEveryMs;
   OriginClocks& clocks = state_.clocks();
-  if (clocks.has_remote() && (now || waits_ || now_ms >= hear_at_ms_)) {
-    hear_at_ms_ = now_ms + kHearEveryMs;
+  const bool is_due = now || now_ms - heard_at_ms_ >= (waits_ ? kSettleEveryMs : kHearEveryMs);
+  if (may_hear && is_due && clocks.has_remote()) {
+    heard_at_ms_ = now_ms;
     ARROW_ASSIGN_OR_RAISE(auto stored, committer_.Peek());
     if (!stored) stored.emplace();
     end_.NoteCommitted(*stored);
@@ -49,17 +49,22 @@ arrow::Status TimeKeeper::Settle(bool now) {
     ARROW_ASSIGN_OR_RAISE(const SavedStates states, DecodeStates(*stored));
     for (const auto& [origin, saved] : states) clocks.Hear(origin, saved);
   }
+  if (!now && now_ms < settle_at_ms_) return arrow::Status::OK();
+  settle_at_ms_ = now_ms + kSettleEveryMs;
   ARROW_ASSIGN_OR_RAISE(const bool changed,
                         clocks.Settle(std::bind_front(&TimeKeeper::ReadingOf, this),
                                       std::bind_front(&TimeKeeper::ReadToEnd, this),
                                       state_.now_ms(), options_.until_end && options_.drain));
-  return changed ? state_.Advance() : arrow::Status::OK();
+  if (changed) state_.NoteClocks();
+  return arrow::Status::OK();
 }
 
 bool TimeKeeper::Pace() {
   if (held_.empty()) return false;
-  const std::set<TopicPartition> ahead = state_.clocks().Ahead(
+  std::set<TopicPartition> ahead = state_.clocks().Ahead(
       std::bind_front(&TimeKeeper::ReadingOf, this), /*heeds_remote=*/options_.partitions.empty());
+  // Ours wait for the rest of ours, and must not also wait for another process's.
+  if (std::ranges::any_of(held_, [](const auto& held) { return held.second.at_cut; })) ahead.clear();
   bool reads_on = false;
   for (const auto& [partition, held] : held_) {
     if (!state_.clocks().Has(partition)) continue;

@@ -29,9 +29,9 @@ class TimeKeeper {
         held_(held),
         end_(end) {}
 
-  /// Moves watermarks, if it is time to or `now`. That may emit, so no commit may be under way. One
-  /// attempt.
-  arrow::Status Settle(bool now);
+  /// Moves watermarks, if it is time to or `now`; the next commit has what that closes. Hearing
+  /// other processes asks the committer. One attempt.
+  arrow::Status Settle(bool now, bool may_hear);
 
   /// Returns whether all reading waits for another process, which may wait for our next commit.
   bool Pace();
@@ -62,7 +62,7 @@ class TimeKeeper {
   const HeldPartitions& held_;
   RunEnd& end_;
   int64_t settle_at_ms_ = 0;
-  int64_t hear_at_ms_ = 0;
+  int64_t heard_at_ms_ = 0;
   int64_t watch_at_ms_ = 0;
   bool waits_ = false;
   std::vector<Watched> watched_;

@@ -1,3 +1,6 @@
+#include <deque>
+#include <future>
+
 #include <arrow/buffer.h>
 
 #include "base/storage.h"
@@ -20,13 +23,16 @@ class FileStore final : public CheckpointStore {
   }
 
   arrow::Status Read(const std::vector<std::string>& names, const Visit& visit) override {
-    for (const std::string& name : names) {
-      const auto blob = storage_.Get(root_ + name);
-      if (!blob.ok()) {
-        ARROW_ASSIGN_OR_RAISE(const bool exists, storage_.Exists(root_ + name));
-        if (exists) return blob.status();
+    // A bucket takes longer to answer than to send a blob, so several are asked for at once.
+    constexpr size_t kReadAhead = 8;
+    const auto launch = IsRemote(root_) ? std::launch::async : std::launch::deferred;
+    std::deque<std::future<arrow::Result<std::shared_ptr<arrow::Buffer>>>> asked;
+    for (size_t next = 0; next < names.size() || !asked.empty(); asked.pop_front()) {
+      while (next < names.size() && asked.size() < kReadAhead) {
+        asked.push_back(std::async(launch, &FileStore::Get, this, names[next++]));
       }
-      ARROW_RETURN_NOT_OK(visit(blob.ValueOr(nullptr)));
+      ARROW_ASSIGN_OR_RAISE(const auto blob, asked.front().get());
+      ARROW_RETURN_NOT_OK(visit(blob));
     }
     return arrow::Status::OK();
   }
@@ -44,6 +50,14 @@ class FileStore final : public CheckpointStore {
   }
 
  private:
+  /// Null if it does not exist.
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Get(const std::string& name) const {
+    auto blob = storage_.Get(root_ + name);
+    if (blob.ok()) return blob;
+    ARROW_ASSIGN_OR_RAISE(const bool exists, storage_.Exists(root_ + name));
+    return exists ? blob : nullptr;
+  }
+
   std::string root_;
   Storage storage_;
 };

@@ -120,10 +120,12 @@ arrow::Result<SourceColumns*> Execution::ColumnsOf(int source_index, const std::
 
 arrow::Status Execution::Prepare(const std::string& topic) {
   if (feeds_by_topic_.contains(topic)) return arrow::Status::OK();
+  const bool is_internal = std::ranges::any_of(matchers_, [&](const auto& reader) {
+    return source(reader.first).exchange && reader.second.Matches(topic);
+  });
   std::vector<Job::Feed> feeds;
   for (const auto& [index, matcher] : matchers_) {
-    if (!matcher.Matches(topic)) continue;
-    if (source(index).exchange) feeds.clear();  // No pattern reads an internal topic.
+    if (!matcher.Matches(topic) || (is_internal && !source(index).exchange)) continue;
     const auto columns = ColumnsOf(index, topic);
     ARROW_RETURN_NOT_OK(At(Describe(entry(index)), columns.status()));
     feeds.emplace_back(index, *columns);

@@ -37,6 +37,12 @@ arrow::Result<BatchPtr> WithRowNumbers(const arrow::RecordBatch& rows) {
                         std::make_shared<arrow::Int64Array>(rows.num_rows(), numbers.Finish()));
 }
 
+bool IsRootOf(const Exchange& exchange, const std::string& topic) {
+  return std::ranges::any_of(exchange.roots, [&](const Source& root) {
+    return TopicMatcher::Make(root)->Matches(topic);
+  });
+}
+
 }  // namespace
 
 /// One call's emitter.
@@ -159,6 +165,10 @@ arrow::Status Flow::Receive(int source, const Message& message, const Place& pla
     std::ranges::transform(partitions, known, known.begin(), Greatest);
     if (partitions.empty()) heard.erase(topic);
   }
+  // The sender may only not know of a topic yet; but one that an edit has taken away is gone.
+  std::erase_if(heard, [&](const auto& known) {
+    return !message.origins.contains(known.first) && !IsRootOf(exchange, known.first);
+  });
   // At once, or a batch of many windows' rows would be held whole.
   return Advance(place.origin.partition);
 }

@@ -43,7 +43,7 @@ void AddSourcesBehind(const Topology& topology, int node, std::set<int>& sources
 
 }  // namespace
 
-arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology) {
+arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology, const std::string& pipeline) {
   const auto& entries = topology.entries();
   std::map<std::string, std::set<int>> by_node;
   for (int index = 0; index < std::ssize(entries); ++index) {
@@ -56,6 +56,9 @@ arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology) {
     }
   }
   OriginClocks clocks;
+  for (const auto& exchange : ExchangesOf(topology)) {
+    clocks.internal_topics_.insert(exchange->TopicIn(pipeline));
+  }
   for (const auto& [node, sources] : by_node) {
     for (const int index : sources) {
       const Source& source = *RoleOf<Source>(entries[index]);
@@ -72,7 +75,7 @@ arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology) {
 }
 
 bool OriginClocks::Reads(int source, const std::string& topic) const {
-  return Follows(source) && sources_.at(source).matcher.Matches(topic);
+  return Follows(source) && !internal_topics_.contains(topic) && sources_.at(source).matcher.Matches(topic);
 }
 
 bool OriginClocks::has_remote() const {
@@ -86,7 +89,7 @@ void OriginClocks::SetTopics(const TopicSizes& topics,
   for (const auto& [topic, partitions] : topics) {
     Origin fresh;
     for (const auto& [index, source] : sources_) {
-      if (!source.matcher.Matches(topic)) continue;
+      if (!Reads(index, topic)) continue;
       fresh.lanes[index];
       fresh.idle_after_ms = std::max(fresh.idle_after_ms, source.time->idle_after_ms);
     }

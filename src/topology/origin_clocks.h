@@ -50,7 +50,7 @@ class OriginClocks {
   };
 
   /// Follows the sources of a placed topology that something times. `topology` must outlive this.
-  static arrow::Result<OriginClocks> Make(const Topology& topology);
+  static arrow::Result<OriginClocks> Make(const Topology& topology, const std::string& pipeline);
 
   bool Follows(int source) const { return sources_.contains(source); }
   bool Reads(int source, const std::string& topic) const;
@@ -134,6 +134,8 @@ class OriginClocks {
   Stall Explain(const Extreme& slowest, const Reading& reading, int64_t now_ms) const;
 
   std::map<int, Followed> sources_;
+  /// No pattern reads these.
+  std::set<std::string> internal_topics_;
   std::map<TopicPartition, Origin> origins_;
 };
 

@@ -154,7 +154,7 @@ arrow::Result<std::unique_ptr<StageState>> StageState::Make(
         "the topology keeps state, so the runner needs a store for checkpoints. "
         "Set RunnerOptions::checkpoints");
   }
-  ARROW_ASSIGN_OR_RAISE(OriginClocks clocks, OriginClocks::Make(topology));
+  ARROW_ASSIGN_OR_RAISE(OriginClocks clocks, OriginClocks::Make(topology, options.pipeline));
   std::unique_ptr<StageState> state(
       new StageState(topology, waiter, std::move(clocks), std::move(options)));
   ARROW_ASSIGN_OR_RAISE(
@@ -342,11 +342,6 @@ arrow::Status StageState::Deliver(const Job& job) {
   ARROW_RETURN_NOT_OK(flow_->Deliver(job));
   clocks_.Observe(origin, job.latest_us, job.input.size(), now_ms());
   return flow_->Advance(origin.partition);
-}
-
-arrow::Status StageState::Advance() {
-  dirty_ = true;
-  return flow_->Advance(std::nullopt);
 }
 
 void StageState::KeepCut(int64_t epoch, int keep_epochs) {

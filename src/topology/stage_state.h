@@ -84,8 +84,8 @@ class StageState {
   void Clear();
 
   arrow::Status Deliver(const Job& job);
-  /// After a change to the clocks.
-  arrow::Status Advance();
+  /// After a change to the clocks. `Seal` emits what it closes.
+  void NoteClocks() { dirty_ = true; }
 
   /// Whether there is anything to commit.
   bool dirty() const { return dirty_; }

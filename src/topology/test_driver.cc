@@ -160,7 +160,7 @@ struct TestDriver::State {
           const bool changed,
           stage()->clocks().Settle([](const auto&) { return OriginClocks::Reading(); }, all_read,
                                    stage()->now_ms(), /*draining=*/false));
-      if (changed) ARROW_RETURN_NOT_OK(stage()->Advance());
+      if (changed) stage()->NoteClocks();
       ARROW_ASSIGN_OR_RAISE(checkpoint, stage()->Seal(positions));
     }
     ARROW_RETURN_NOT_OK(store->Write(checkpoint.blobs));
@@ -279,7 +279,7 @@ arrow::Status TestDriver::CloseWindows() {
   StageState* stage = state_->stage();
   if (!stage) return arrow::Status::OK();
   stage->clocks().Drain(stage->clocks().LatestTimes());
-  ARROW_RETURN_NOT_OK(state_->Guard(stage->Advance()));
+  stage->NoteClocks();
   return Commit();
 }
 

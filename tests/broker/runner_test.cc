@@ -423,6 +423,22 @@ TEST_F(RunnerTest, AFormerOwnerNeitherNamesNorSweepsACheckpoint) {
   std::filesystem::remove_all(folder);
 }
 
+TEST_F(RunnerTest, AFlushAfterAFailureCommitsNoState) {
+  const Topology topology = Sums(TopicSink{out_, MakeJsonEncoder()});
+  RunnerOptions options{.until_end = true, .checkpoints = MakeMemoryStore(), .partitions = {first_}};
+  Put(Numbered(12, 15));
+  {
+    const Stage stage = Start(topology, options);
+    Until([&] {
+      Ok(stage.runner->RunOnce());
+      return stage.runner->metrics().failures > 0;
+    });
+    Ok(stage.runner->Flush());
+  }
+  Ok(Start(topology, options).runner->Run({}));
+  EXPECT_THAT(Output(), ElementsAre(R"({"n":12})", R"({"n":26})"));
+}
+
 TEST_F(RunnerTest, RefusesStateWithoutAStoreOrTransactions) {
   const Topology topology = Sums(TopicSink{out_, MakeJsonEncoder()});
   const Stage stage = Connect(/*transactional=*/false);

@@ -87,6 +87,8 @@ def test_a_backlog_is_held_at_each_marker_and_few_epochs_are_kept(tailrace, stat
         barrier_record(2, group, 4, cut_value(pipeline.topic, [4], status=1)),
         barrier_record(2, "another", 5, cut_value(pipeline.topic, [5, 5])),
         barrier_record(2, group, 6, cut_value(pipeline.topic, [8, 7])),
+        # As of an earlier topic of that name.
+        barrier_record(2, group, 7, cut_value(pipeline.topic, [9, 1000])),
     ]
     kafka.produce(TOPIC, records, partition=0)
     tailrace.run("run", pipeline, "--until-end")
@@ -123,8 +125,12 @@ def test_an_announced_cut_is_waited_for(tailrace, stateful, kafka, wait_until):
 def test_a_stateless_pipeline_goes_back_to_the_offsets(tailrace, stateful):
     pipeline = stateful({"v": "SELECT n FROM s"}, partitions=1)
     pipeline.produce([event(0, 0, "a", 1)])
+    tailrace.run("run", pipeline, "--until-end")
     assert cut(tailrace, pipeline)["kept"] is True
     pipeline.produce([event(0, 0, "a", 2)])
+    cut(tailrace, pipeline)
+    # Going forwards would skip a record.
+    assert "kept are 1" in tailrace.run("cut", pipeline, "--restore", 2, exit_code=1).stderr
     tailrace.run("run", pipeline, "--until-end")
     tailrace.run("cut", pipeline, "--restore", 1)
     tailrace.run("run", pipeline, "--until-end")

@@ -120,6 +120,22 @@ def test_only_a_stateless_edit_resumes_until_the_state_is_dropped(tailrace, stat
     assert pipeline.stored("v") == [("a", 2, 3)]
 
 
+def test_only_the_topics_that_a_source_reads_hold_its_watermark(tailrace, stateful, kafka):
+    pipeline = stateful({"v": WINDOWS}, partitions=1)
+    other = kafka.create_topic(f"{pipeline.name}-other")
+    # That matches the pipeline's internal topics too.
+    both = f'topic_pattern = "{pipeline.topic}|{pipeline.name}.*"'
+    pipeline.edit(f'topic = "{pipeline.topic}"', both)
+    pipeline.produce([event(0, seconds, "a") for seconds in (1, 11, 21)])
+    kafka.produce(other, [event(0, 12, "a")])
+    tailrace.run("run", pipeline, "--until-end")
+    assert pipeline.sent("v") == [(0, "a", 1, 1)]
+    pipeline.edit(both, f'topic = "{pipeline.topic}"')
+    pipeline.produce([event(0, 22, "a")])
+    tailrace.run("run", pipeline, "--until-end")
+    assert pipeline.sent("v") == [(0, "a", 1, 1), (10000, "a", 2, 2)]
+
+
 def test_a_missing_or_damaged_checkpoint_stops_the_stage(tailrace, stateful, tmp_path):
     pipeline = stateful({"v": TOTALS}, partitions=1)
     pipeline.add('[state]\nstore = "checkpoints"\n')
