@@ -107,7 +107,7 @@ arrow::Status PrintConnector(const PipelineSpec& spec, bool json) {
     const SourceSpec& source = spec.sources[index];
     const SinkSpec& sink = spec.sinks[index];
     const std::string topics =
-        source.topics.empty() ? Redact(source.topic_pattern) : joined(source.topics);
+        source.topics.empty() ? Redact(connector.pattern_text) : joined(source.topics);
     report["tables"].push_back(
         {{"table", Redact(sink.table)}, {"topics", topics}, {"id_columns", joined(sink.key)}});
     text += fmt::format(

@@ -29,7 +29,7 @@ struct Refusal {
 
 void Require(const arrow::Status& status) {
   if (status.ok()) return;
-  throw Refusal{FailureOf(status) == Failure::kConfig ? 400 : 500, status.message()};
+  throw Refusal{FailureOf(status) == Failure::kConfig ? 400 : 500, Redact(status.message())};
 }
 
 template <typename T>
@@ -134,6 +134,7 @@ class ConnectApi::Call {
 
   /// Lets one change at a time see all that any worker has made before it.
   void BeginChange() {
+    if (changing_) return;
     changing_ = std::unique_lock(api_.changing_);
     Require(worker_.log().CatchUp());
   }
@@ -236,7 +237,10 @@ class ConnectApi::Call {
       for (const auto& [key, fault] : faults) message += fmt::format("\n{}: {}", key, fault);
       return Refuse(400, message);
     }
+    BeginChange();
     const bool is_new = !worker_.connectors().contains(name_);
+    if (!is_new && request_.method == "POST")
+      return Refuse(409, fmt::format("Connector {} already exists", name_));
     std::vector<Change> changes = {
         {.kind = Change::Kind::kConfig, .name = name_, .config = std::move(config)}};
     if (is_new)
@@ -267,10 +271,7 @@ class ConnectApi::Call {
       return Refuse(400, "the body must have \"name\" and \"config\"");
     }
     name_ = connect::Trim(body["name"].get<std::string>());
-    BeginChange();
-    if (worker_.connectors().contains(name_)) {
-      return Refuse(409, fmt::format("Connector {} already exists", name_));
-    }
+
     return Store(Require(connect::PropertiesOf(body["config"])), *wish);
   }
 
@@ -287,11 +288,7 @@ class ConnectApi::Call {
 
   Response GetConfig() { return Reply(Find().config); }
 
-  Response PutConfig() {
-    Properties config = Require(connect::PropertiesOf(Body()));
-    BeginChange();
-    return Store(std::move(config));
-  }
+  Response PutConfig() { return Store(Require(connect::PropertiesOf(Body()))); }
 
   Response PatchConfig() {
     const Json patch = Body();
@@ -319,11 +316,7 @@ class ConnectApi::Call {
     return {204};
   }
 
-  Response GetTopics() {
-    Json topics = Json::array();
-    for (const std::string& topic : Find().topics) topics.push_back(Redact(topic));
-    return Reply({{name_, {{"topics", topics}}}});
-  }
+  Response GetTopics() { return Reply({{name_, {{"topics", Find().topics}}}}); }
 
   Response ResetTopics() {
     worker_.ForgetTopics(name_);
@@ -360,8 +353,7 @@ class ConnectApi::Call {
     Json offsets = Json::array();
     for (const auto& [place, offset] : Require(worker_.OffsetsOf(Find().config))) {
       offsets.push_back(
-          {{"partition",
-            {{"kafka_partition", place.partition}, {"kafka_topic", Redact(place.topic)}}},
+          {{"partition", {{"kafka_partition", place.partition}, {"kafka_topic", place.topic}}},
            {"offset", {{"kafka_offset", offset}}}});
     }
     return Reply({{"offsets", offsets}});
@@ -418,7 +410,7 @@ Response ConnectApi::Answer(const Request& request) {
 }
 
 Response ConnectApi::Refuse(int status, const std::string& message) {
-  return Reply({{"error_code", status}, {"message", Redact(message)}}, status);
+  return Reply({{"error_code", status}, {"message", message}}, status);
 }
 
 }  // namespace tailrace::http

@@ -7,7 +7,6 @@
 
 #include "codec/connect/conversion.h"
 #include "pipeline/connect/compile.h"
-#include "tailrace/base/log.h"
 
 namespace tailrace::http {
 namespace {
@@ -60,8 +59,7 @@ Json Definition(const Key& key, size_t order) {
           {"order_in_group", order},
           {"width", "LONG"},
           {"display_name", key.name},
-          {"dependents", Json::array()},
-          {"order", order}};
+          {"dependents", Json::array()}};
 }
 
 }  // namespace
@@ -98,7 +96,7 @@ Json Validation(const connect::Properties& config, const std::vector<connect::Re
     const std::string name(key.name);
     const Json value = !config.contains(name)   ? (key.usual ? Json(key.usual) : Json())
                        : IsSecretProperty(name) ? Json("[hidden]")
-                                                : Json(Redact(config.at(name)));
+                                                : Json(config.at(name));
     entries.push_back({{"definition", Definition(key, entries.size() + 1)},
                        {"value",
                         {{"name", name},

@@ -54,18 +54,6 @@ bool IsSecret(const std::string& keyword) {
   return keyword.contains("password") || keyword.contains("secret") || keyword.ends_with("_key");
 }
 
-std::string ConnectionText(const Keywords& keywords) {
-  std::vector<std::string> pairs;
-  for (const auto& [keyword, value] : keywords) {
-    const bool plain =
-        !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
-    pairs.push_back(plain ? keyword + "=" + value
-                          : fmt::format("{}='{}'", keyword,
-                                        ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
-  }
-  return fmt::format("postgres:{}", fmt::join(pairs, " "));
-}
-
 bool IsSameFolder(const std::string& left, const std::string& right) {
   const auto left_folder = FolderOf(left);
   const auto right_folder = FolderOf(right);
@@ -78,6 +66,18 @@ bool IsSameFolder(const std::string& left, const std::string& right) {
 }
 
 }  // namespace
+
+std::string ConnectionText(const Keywords& keywords) {
+  std::vector<std::string> pairs;
+  for (const auto& [keyword, value] : keywords) {
+    const bool plain =
+        !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
+    pairs.push_back(plain ? keyword + "=" + value
+                          : fmt::format("{}='{}'", keyword,
+                                        ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
+  }
+  return fmt::format("postgres:{}", fmt::join(pairs, " "));
+}
 
 // libpq's own account of a fault may quote a secret.
 std::optional<Keywords> ParseConnection(const std::string& connection) {

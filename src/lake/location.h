@@ -29,6 +29,8 @@ std::optional<size_t> CatalogPathStart(const std::string& catalog);
 /// A PostgreSQL connection string's keywords, if it is well formed. Registers the secrets among
 /// them.
 std::optional<std::map<std::string, std::string>> ParseConnection(const std::string& connection);
+/// The catalog that has these keywords.
+std::string ConnectionText(const std::map<std::string, std::string>& keywords);
 
 /// A failure is a configuration fault.
 arrow::Result<Location> Locate(const LakeOptions& options);

@@ -25,6 +25,7 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
         "pipeline-file.md",
         "registry.md",
         "json.md",
+        "connect.md",
         "time.md",
         "joins.md",
         "state.md",

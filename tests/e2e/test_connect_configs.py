@@ -368,6 +368,20 @@ def test_rows_without_offsets_need_auto_offset_reset(sink, kafka, lake, reset, r
     assert ours.rows("n") == [(n,) for n in rows]
 
 
+def test_a_topic_that_is_added_later_is_taken_over_too(sink, kafka):
+    ours = sink(transforms(("RegexRouter", {"regex": ".*", "replacement": "t"})))
+    read, unread = (kafka.create_topic() for _ in range(2))
+    for topic in (read, unread):
+        kafka.produce(topic, [{"n": "written by the connector"}])
+    kafka.commit_offsets(ours.group, read, {0: 1})
+    ours.run({"n": 1})
+    kafka.produce(read, [{"n": 2}])
+    ours.set({"topics": f"{ours.topic},{read},{unread}"})
+    assert f'no offsets for topic "{unread}"' in ours.run(exit_code=2).stderr
+    ours.set({RESET: "latest"}).run()
+    assert ours.rows() == [(1,), (2,)]
+
+
 def test_a_task_that_joins_later_stops_the_run(sink, kafka, wait_until):
     ours = sink({"flush.interval.ms": "100"})
     ours.produce({"n": 1})

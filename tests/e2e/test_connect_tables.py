@@ -251,7 +251,7 @@ def test_protobuf_and_json_schema_are_read(sink, stub_registry):
         converter("io.confluent.connect.json.JsonSchemaConverter", schema_registry_url=url),
         {"consumer.override.auto.offset.reset": "earliest"},
     )
-    ours.run(framed(2, b'{"x":1,"in":{"a":2}}'))
+    ours.set(KEYED).run(framed(2, b'{"id":7,"x":1,"in":{"a":2}}'), framed(2, b'{"id":7}'))
     assert ours.rows('x, "in"')[0] == (1, '{"a":2}')
     assert ours.types()["x"] == "DOUBLE"
 

@@ -1,11 +1,14 @@
 """`tailrace connect`: its connectors' lives, and what its API refuses."""
 
 import base64
+import contextlib
 import json
 import socket
+import sqlite3
 
 import pytest
 from connect_support import CONNECTOR, Worker, await_task, transforms
+from lake_support import on
 
 from testbed.kafka import Record, unique_name
 
@@ -32,7 +35,7 @@ def test_connectors_and_their_states_outlive_a_worker_and_are_shared(
 ):
     first = worker()
     running = sink(QUICK, partitions=2)
-    paused, deleted = (sink({"ducklake.table.t.auto-create": "true"}) for _ in range(2))
+    paused, deleted = sink(), sink()
     for each in (paused, deleted):
         body = {"name": each.name, "config": each.config, "initial_state": "PAUSED"}
         assert first.call("POST", "/connectors", body)[0] == 201
@@ -135,7 +138,11 @@ def test_a_posted_config_reads_only_what_the_worker_allows(worker, sink, tmp_pat
         (java + "ssl.truststore.location", str(closed), "does not allow"),
         ("value.converter.schema.registry.ssl.keystore.location", str(closed), "does not allow"),
         ("ducklake.catalog_uri", f"postgres:host=127.0.0.1 passfile={closed}", "does not allow"),
+        ("key.converter.schema.registry.ssl.truststore.location", str(closed), "does not allow"),
         ("ducklake.catalog_uri", "postgres:service=other", "cannot use"),
+        ("s3.region", "a.example/", "only small letters"),
+        (java + "sasl.jaas.config", "PlainLoginModule required;", "needs a username"),
+        (java + "sasl.mechanism", "GSSAPI\0", "NUL"),
         (java + "plugin.library.paths", "a.so", "no such key"),
         (java + "ssl.engine.location", "a.so", "no such key"),
         (java + "sasl.kerberos.kinit.cmd", "true", "shell command"),
@@ -156,6 +163,53 @@ def test_a_posted_config_reads_only_what_the_worker_allows(worker, sink, tmp_pat
         ours.call("PATCH", f"/connectors/{good.name}/config", {"topics": "${env:OPEN_A}!"}),
     ]
     assert "secret-of" not in json.dumps(replies) + ours.process.stderr
+
+
+@on("postgres")
+def test_a_posted_catalog_gets_no_password_of_the_workers_and_no_other_database(
+    worker, sink, tmp_path
+):
+    ours = worker(env={"PGPASSWORD": "of-the-worker"})
+    good = sink(QUICK)
+    good.produce({"n": 1})
+    ours.create(good)
+    with contextlib.closing(sqlite3.connect(tmp_path / "other.db")) as other:
+        other.execute("CREATE TABLE mine (n)")
+    stray = sink({"ducklake.catalog_uri": f"sqlite:{tmp_path}/other.db"})
+    ours.create(stray)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        place = f"host=127.0.0.1 port={server.getsockname()[1]} user=u sslmode=disable"
+        ours.create(sink({"ducklake.catalog_uri": f"postgres:{place}"}))
+        server.settimeout(60)
+        with server.accept()[0] as client:
+            while len(client.recv(1000)) == 8:
+                client.sendall(b"N")  # No encryption.
+            client.sendall(b"R" + (8).to_bytes(4) + (3).to_bytes(4))  # The password, as text.
+            assert b"of-the-worker" not in client.recv(1000)
+    good.await_end()
+    assert "a lake's catalog" in await_task(ours, stray.name, "FAILED")["trace"]
+
+
+def test_no_pattern_holds_the_worker_up(worker, sink):
+    ours = worker()
+    config = sink({"topics": "a" * 200}).config
+    for regex, replacement, count in (
+        (r"(a*)*b", "x", 1),
+        (".*", "$0$0", 90),
+        ("(a?){9000}", "x", 1),
+    ):
+        routers = transforms(
+            *[("RegexRouter", {"regex": regex, "replacement": replacement})] * count
+        )
+        assert bool(errors_of(ours, config | routers)) == (regex != r"(a*)*b")
+
+
+def test_a_topic_of_configs_that_could_expire_is_refused(kafka, tailrace, tmp_path):
+    group = unique_name("w")
+    kafka.create_topic(f"{group}-tailrace-connectors")
+    (tmp_path / "worker.properties").write_text(f"group.id={group}\nlisteners=http://127.0.0.1:0")
+    flags = [*kafka.args, "--worker", "worker.properties"]
+    assert "not compacted" in tailrace.run("connect", *flags, exit_code=2).stderr
 
 
 def test_a_web_page_cannot_call_it(worker, sink):

@@ -1,7 +1,6 @@
 #include "codec/connect/conversion.h"
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include <fmt/format.h>
@@ -69,12 +68,9 @@ std::optional<size_t> ReadType(const Settings& settings, const std::vector<std::
   return std::nullopt;
 }
 
-std::regex ReadPattern(const Settings& settings, const std::string& key) {
-  const std::string pattern = settings.Required(key, "Give a regular expression");
-  const arrow::Status status = CheckJavaPattern(pattern);
-  if (status.ok()) return std::regex(pattern);
-  settings.Fault(key, status.message());
-  return {};
+Pattern ReadPattern(const Settings& settings, const std::string& key) {
+  settings.Required(key, "Give a regular expression");
+  return settings.Regex(key);
 }
 
 struct Predicate {
@@ -94,7 +90,7 @@ struct Predicate {
   bool on_record() const { return kind == Kind::kHeader || kind == Kind::kTombstone; }
 
   bool Admits(const std::string& topic) const {
-    return kind != Kind::kTopic || std::regex_match(topic, pattern) != negated;
+    return kind != Kind::kTopic || pattern.Match(topic).has_value() != negated;
   }
 
   /// Those of the live rows that it admits, of those whose path is `open`.
@@ -116,7 +112,7 @@ struct Predicate {
   }
 
   Kind kind = Kind::kAlways;
-  std::regex pattern;
+  Pattern pattern;
   std::string header;
   bool negated = false;
 };
@@ -128,7 +124,11 @@ class Router {
     const auto digit_at = [&](size_t at) {
       return at < text.size() && text[at] >= '0' && text[at] <= '9' ? text[at] - '0' : -1;
     };
-    const auto groups = static_cast<int>(pattern_.mark_count());
+    const int groups = pattern_.groups();
+    if (text.size() > Pattern::kMaxNameBytes) {
+      settings.Fault("replacement", "this has over 255 bytes");
+      return;
+    }
     for (size_t at = 0; at < text.size(); ++at) {
       if (text[at] != '$') {
         if (text[at] == '\\' && at + 1 < text.size()) ++at;
@@ -141,24 +141,23 @@ class Router {
       }
       if (group < 0 || group > groups) {
         settings.Fault("replacement", "a $ must be followed by the number of a group of the regex");
+        return;
       }
       parts_.emplace_back(group, '$');
     }
   }
 
   std::string Rename(const std::string& topic) const {
-    std::smatch match;
-    // Java tests the whole name, and then replaces the first match that a search finds.
-    if (!std::regex_match(topic, pattern_) || !std::regex_search(topic, match, pattern_))
-      return topic;
-    std::string name = match.prefix();
+    const auto groups = pattern_.Match(topic);
+    if (!groups) return topic;
+    std::string name;
     for (const auto& [group, letter] : parts_)
-      name += group < 0 ? std::string(1, letter) : match.str(group);
-    return name + match.suffix().str();
+      name += group < 0 ? std::string(1, letter) : (*groups)[group];
+    return name;
   }
 
  private:
-  std::regex pattern_;
+  Pattern pattern_;
   /// A group, or -1 and a character.
   std::vector<std::pair<int, char>> parts_;
 };
@@ -197,33 +196,6 @@ std::vector<std::string> TransformClasses() {
 std::vector<std::string> PredicateClasses() {
   const std::string package = std::string(kPackage) + "predicates.";
   return {package + "TopicNameMatches", package + "HasHeaderKey", package + "RecordIsTombstone"};
-}
-
-arrow::Status CheckJavaPattern(const std::string& pattern) {
-  constexpr size_t kMaxBytes = 2000;  // std::regex recurses on its pattern.
-  if (pattern.size() > kMaxBytes)
-    return arrow::Status::Invalid("a pattern has at most 2,000 bytes");
-  bool in_class = false;
-  for (size_t at = 0; at + 1 < pattern.size(); ++at) {
-    const std::string_view pair = std::string_view(pattern).substr(at, 2);
-    const bool is_java_only =
-        pair[0] == '\\' ? std::string_view("AEGHQRVXZaehkpPz").contains(pair[1])
-        : in_class      ? pair == "&&" || pair[0] == '['
-                        : pair[1] == '+' && std::string_view("*+?}").contains(pair[0]);
-    if (is_java_only) {
-      return arrow::Status::Invalid(Quoted(pair),
-                                    " is syntax that only Java has. Write it without");
-    }
-    if (pair[0] == '\\') ++at;
-    if (pair[0] == '[' || pair[0] == ']') in_class = pair[0] == '[';
-  }
-  try {
-    std::regex().assign(pattern);
-  } catch (const std::regex_error& error) {
-    return arrow::Status::Invalid(Quoted(pattern), " is not a regular expression: ", error.what(),
-                                  ". Flags, named groups and look-behind are not supported");
-  }
-  return arrow::Status::OK();
 }
 
 Conversion::Conversion(const Settings& config)

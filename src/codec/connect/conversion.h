@@ -5,8 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include <arrow/status.h>
-
 #include "codec/connect/converters.h"
 #include "codec/connect/settings.h"
 
@@ -15,9 +13,6 @@ namespace tailrace::connect {
 /// The Java classes that can be a transform's or a predicate's `type`.
 std::vector<std::string> TransformClasses();
 std::vector<std::string> PredicateClasses();
-
-/// A failure unless `pattern` is a regular expression that means here what it means in Java.
-arrow::Status CheckJavaPattern(const std::string& pattern);
 
 /// Where a record became bad, in the words of Connect's dead letters.
 struct Stage {

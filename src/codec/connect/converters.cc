@@ -15,10 +15,12 @@
 #include "codec/connect/envelope.h"
 #include "codec/connect/json_cells.h"
 #include "codec/frame_groups.h"
+#include "record/types.h"
 #include "tailrace/base/status.h"
 #include "tailrace/codec/arrow_ipc.h"
 #include "tailrace/codec/schema_codec.h"
 #include "tailrace/record/metadata.h"
+#include "tailrace/record/sink.h"
 
 namespace tailrace::connect {
 namespace {
@@ -48,13 +50,16 @@ class TypedRows {
     TypedRows rows;
     for (int index = 0; index < batch.num_columns(); ++index) {
       const std::string& name = batch.column_name(index);
-      if (!is_arrow_ipc && name == kRescuedColumn) continue;
+      if (!is_arrow_ipc && (name == kRescuedColumn || name.starts_with(kAbsentPrefix))) continue;
       ARROW_ASSIGN_OR_RAISE(
           ArrowCells cells,
           ArrowCells::Make(std::string(is_arrow_ipc ? name : PayloadName(name)),
                            batch.column(index),
                            is_arrow_ipc ? Cell::Type::kVarchar : Cell::Type::kString));
-      rows.columns_.push_back(std::move(cells));
+      const auto absent =
+          is_arrow_ipc ? nullptr : batch.GetColumnByName(std::string(kAbsentPrefix) + name);
+      rows.columns_.emplace_back(std::move(cells),
+                                 std::static_pointer_cast<arrow::BooleanArray>(absent));
     }
     return rows;
   }
@@ -68,13 +73,14 @@ class TypedRows {
       side.whole[row].kind = Cell::Kind::kSpread;
       side.declared[row] = true;
     }
-    for (ArrowCells& cells : columns_) {
+    for (auto& [cells, absent] : columns_) {
       if (side.full()) {
         for (const auto& [row, index] : wanted_) sheet.FailFull(row);
         break;
       }
       Column& column = side.Get(cells.name());
       for (const auto& [row, index] : wanted_) {
+        if (absent && absent->Value(index)) continue;
         if (const auto cell = cells.Get(index, sheet.arena)) {
           sheet.Add(column, row, *cell);
         } else {
@@ -88,7 +94,8 @@ class TypedRows {
   }
 
  private:
-  std::vector<ArrowCells> columns_;
+  /// Each perhaps with marks where the record lacked the field.
+  std::vector<std::pair<ArrowCells, std::shared_ptr<arrow::BooleanArray>>> columns_;
   std::vector<std::pair<int, int64_t>> wanted_;
 };
 
@@ -359,6 +366,11 @@ class FramedConverter final : public Converter {
     ARROW_ASSIGN_OR_RAISE(Decoded decoded, decoder->Decode(records, columns, Growth::kAsk));
     if (!decoded.wants_columns) return decoded;
     ARROW_ASSIGN_OR_RAISE(columns, decoder->Propose({&records, 1}, columns));
+    if (format_ == Format::kJsonSchema) {
+      arrow::FieldVector fields = columns->fields();
+      for (auto& field : fields) field = WithTag(*field, kHasDefaultTag, "true");
+      columns = arrow::schema(std::move(fields));
+    }
     lock.lock();
     if (columns_.size() == kMaxSchemas) columns_.clear();
     columns_[schema] = columns;

@@ -76,6 +76,13 @@ std::optional<int> Settings::Choice(const std::string& key,
   return std::nullopt;
 }
 
+Pattern Settings::Regex(const std::string& key) const {
+  if (Text(key).empty()) return {};
+  const auto pattern = Pattern::Make(Text(key));
+  if (!pattern.ok()) Fault(key, pattern.status().message());
+  return pattern.ValueOr(Pattern());
+}
+
 Properties Settings::Rest() const {
   Properties rest;
   for (auto at = shared_->values.lower_bound(prefix_);

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "codec/connect/pattern.h"
+
 namespace tailrace::connect {
 
 using Properties = std::map<std::string, std::string>;
@@ -39,6 +41,9 @@ class Settings {
                                 int64_t most = INT64_MAX) const;
   /// The place among `words`, in any letter case.
   std::optional<int> Choice(const std::string& key, const std::vector<std::string>& words) const;
+
+  /// One that matches nothing, if it is missing or at fault.
+  Pattern Regex(const std::string& key) const;
 
   /// The keys that nobody has asked for yet, without the prefix.
   Properties Rest() const;

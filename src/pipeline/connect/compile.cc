@@ -21,6 +21,7 @@
 namespace tailrace::connect {
 namespace {
 
+constexpr size_t kMaxTopics = 1000;
 constexpr const char* kCatalog = "ducklake.catalog_uri";
 constexpr const char* kDataPath = "ducklake.data_path";
 constexpr const char* kTableMap = "topic2table.map";
@@ -61,12 +62,9 @@ bool IsTableName(const std::string& name) {
 
 /// A message about a value that a provider gave must not quote any part of it.
 std::string WithoutQuotations(std::string_view message) {
-  std::string plain;
-  for (bool inside = false; const char letter : message) {
-    if (letter == '"') plain += (inside = !inside) ? "\"***" : "\"";
-    if (letter != '"' && !inside) plain += letter;
-  }
-  return plain;
+  const size_t first = message.find('"');
+  if (first == std::string_view::npos) return std::string(message);
+  return fmt::format("{}\"***{}", message.substr(0, first), message.substr(message.rfind('"')));
 }
 
 /// A connector that names no converter has the worker's, with the worker's settings for it.
@@ -127,6 +125,10 @@ class Compiler {
     return [this](const std::string& path) { return worker_.providers.CheckFile(path, author_); };
   }
 
+  bool IsWorkers(const std::string& converter) const {
+    return !given_.contains(converter) && worker_.converters.contains(converter);
+  }
+
   void ReadIdentity() {
     constexpr size_t kMaxNameBytes = 200;
     const std::string type =
@@ -160,7 +162,12 @@ class Compiler {
     Check(java.prefix() + "bootstrap.servers", CheckBrokers(brokers));
     // A caller must not be able to send the worker's credentials to a server of its own.
     if (author_ == Author::kCaller && brokers != client.brokers) client.properties.clear();
-    return {brokers, Overlay(client.properties, TranslateClient(java, FilesAllowed()))};
+    const bool had_kerberos = UsesKerberos(client.properties);
+    client = {brokers, Overlay(client.properties, TranslateClient(java, FilesAllowed()))};
+    if (author_ == Author::kCaller && !had_kerberos && UsesKerberos(client.properties)) {
+      java.Fault("sasl.mechanism", std::string(kNoKerberos));
+    }
+    return client;
   }
 
   void ReadClient() {
@@ -174,7 +181,8 @@ class Compiler {
     }
   }
 
-  void CheckCallersCatalog(const LakeOptions& lake) const {
+  /// Keeps a caller's connection from files, and from the credentials of the worker's environment.
+  void ConfineCatalog(LakeOptions& lake) const {
     constexpr std::string_view kHarmless[] = {"application_name", "channel_binding",
                                               "connect_timeout",  "host",
                                               "hostaddr",         "options",
@@ -183,8 +191,8 @@ class Compiler {
                                               "sslpassword",      "user"};
     const auto location = lake::Locate({lake.catalog});
     if (!location.ok() || location->dialect != lake::Dialect::kPostgres) return;
-    for (const auto& [keyword, value] :
-         lake::ParseConnection(location->catalog).value_or(Properties())) {
+    Properties keywords = lake::ParseConnection(location->catalog).value_or(Properties());
+    for (const auto& [keyword, value] : keywords) {
       if (std::ranges::contains(kHarmless, keyword) || keyword.starts_with("keepalives") ||
           (keyword == "dbname" && !value.contains('=') && !value.contains("://")) ||
           (keyword == "sslrootcert" && value == "system")) {
@@ -195,6 +203,9 @@ class Compiler {
       Check(kCatalog, is_file ? worker_.providers.CheckFile(value, author_)
                               : ConfigFault("a posted config cannot use this " + keyword));
     }
+    keywords.insert({{"password", ""}, {"passfile", "/dev/null/none"}});
+    if (!keywords.contains("sslcert")) keywords["sslcertmode"] = "disable";
+    lake.catalog = lake::ConnectionText(keywords);
   }
 
   void ReadLake() {
@@ -202,7 +213,10 @@ class Compiler {
     lake.catalog = config_.Required(kCatalog, "Give one such as postgres:dbname=lake host=db");
     lake.data = config_.Required(kDataPath, "Give one such as s3://bucket/lake/ or file:///lake/");
     if (Check(kCatalog, Lake::Check({lake.catalog}))) Check(kDataPath, Lake::Check(lake));
-    if (author_ == Author::kCaller) CheckCallersCatalog(lake);
+    if (author_ == Author::kCaller) ConfineCatalog(lake);
+    if (author_ == Author::kCaller && Lower(lake.data).starts_with("az")) {
+      config_.Fault(kDataPath, "the worker's Azure credentials are not sent to a posted account");
+    }
     const bool is_s3 = Lower(lake.data).starts_with("s3");
     for (const std::string name : {"endpoint", "region", "url_style", "use_ssl", "access_key_id",
                                    "secret_access_key", "session_token"}) {
@@ -212,6 +226,10 @@ class Compiler {
       } else if (!value.empty()) {
         Check("s3." + name, CheckS3Setting(name, lake.s3[name] = value));
       }
+    }
+    if (config_.Text("s3.region").find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") !=
+        std::string::npos) {
+      config_.Fault("s3.region", "a region has only small letters, digits and dashes");
     }
     if (author_ == Author::kCaller && lake.s3.contains("endpoint")) {
       for (const char* key : {"s3.access_key_id", "s3.secret_access_key"}) {
@@ -261,7 +279,7 @@ class Compiler {
                     "key.converter can be ByteArrayConverter");
     }
     const auto source = properties.find("basic.auth.credentials.source");
-    if (author_ == Author::kCaller && given_.contains(name) && source != properties.end() &&
+    if (author_ == Author::kCaller && !IsWorkers(name) && source != properties.end() &&
         Lower(source->second) == "sasl_inherit" &&
         !config_.Find("consumer.override.sasl.jaas.config")) {
       config_.Fault(
@@ -283,8 +301,8 @@ class Compiler {
       const std::vector<std::string> listed = converter.List("schema.registry.url");
       if (listed.size() > 1) converter.Note("schema.registry.url", "only the first URL is asked");
       if (!listed.empty()) WithoutUserInUrl({urls[part] = listed[0]});
-      clients[part] = TranslateRegistryClient(
-          converter, given_.contains(names[part]) ? FilesAllowed() : nullptr);
+      clients[part] =
+          TranslateRegistryClient(converter, IsWorkers(names[part]) ? nullptr : FilesAllowed());
     }
     conversion_keys_ = config_.Rest();
     connector_->conversion = std::make_shared<Conversion>(config_);
@@ -331,11 +349,9 @@ class Compiler {
 
   void AddSource(SourceSpec source, const std::string& table, int path) {
     const bool can_show = !table.empty() && Redact(table) == table;
-    const auto taken = [&](const SourceSpec& other) {
-      return Lower(other.name) == Lower(source.name);
-    };
     source.name = can_show ? table : "topics";
-    while (std::ranges::any_of(spec_.sources, taken)) source.name += "_";
+    if (const int uses = ++source_names_[Lower(source.name)]; uses > 1)
+      source.name += fmt::format(" ({})", uses);
     source.connect = conversion_keys_;
     const bool has_settings = connector_->tables.contains(table);
     source.route = std::make_shared<ConnectorRoute>(connector_, has_settings ? table : "", path);
@@ -358,7 +374,7 @@ class Compiler {
       std::set<std::string> tables;
       for (int path = 0; path < connector_->conversion->paths(); ++path) {
         const std::string table = connector_->TableOf(topic, path);
-        if (table.empty() || table.contains('{')) {
+        if (table.empty() || table.size() > Pattern::kMaxNameBytes || table.contains('{')) {
           config_.Fault(
               "transforms",
               fmt::format("they leave topic {} with a name that no table can have", Quoted(topic)));
@@ -387,13 +403,20 @@ class Compiler {
     const std::string pattern = config_.Text("topics.regex");
     if (topics.empty() == pattern.empty()) {
       config_.Fault("topics", "set exactly one of topics and topics.regex");
+    } else if (topics.size() > kMaxTopics) {
+      config_.Fault("topics", "there are over 1,000. Use topics.regex");
     } else if (!topics.empty()) {
       AddListedSources(topics);
-    } else if (Check("topics.regex", CheckJavaPattern(pattern))) {
+    } else if (connector_->tables.size() > kMaxTopics) {
+      config_.Fault("topics.regex",
+                    "at most 1,000 tables can have settings. Use several connectors");
+    } else {
+      connector_->pattern_text = pattern;
+      connector_->pattern = config_.Regex("topics.regex");
       for (int path = 0; path < connector_->conversion->paths(); ++path) {
         for (const auto& [name, table] : connector_->tables)
-          AddSource({.topic_pattern = pattern}, name, path);
-        AddSource({.topic_pattern = pattern}, "", path);
+          AddSource({.topic_pattern = ".*"}, name, path);
+        AddSource({.topic_pattern = ".*"}, "", path);
       }
     }
   }
@@ -426,6 +449,7 @@ class Compiler {
   PipelineSpec spec_;
   std::shared_ptr<Connector> connector_ = std::make_shared<Connector>();
   Properties conversion_keys_;
+  std::map<std::string, int> source_names_;
 };
 
 std::string ExtensionOf(const std::string& path) {

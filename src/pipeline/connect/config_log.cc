@@ -73,6 +73,11 @@ class KafkaConfigLog final : public ConfigLog {
     if (topics.empty()) return Retryable("topic " + Quoted(place_.topic) + " is being made");
     id_ = topics.begin()->second.id;
     ARROW_ASSIGN_OR_RAISE(const TopicRules rules, cluster_->RulesOf(place_.topic));
+    if (!rules.needs_keys) {
+      return ConfigFault("topic " + Quoted(place_.topic) +
+                         " is not compacted, or its settings may not be read, so its connectors "
+                         "could expire. Set its cleanup.policy to compact");
+    }
     ARROW_RETURN_NOT_OK(producer_->FitTopic(rules.max_message_bytes));
     ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_->OffsetsAt({place_}, kEarliestTime));
     ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_->OffsetsAt({place_}, kLatestTime));

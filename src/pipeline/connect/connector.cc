@@ -59,6 +59,7 @@ arrow::Status Connector::CheckMayCreate(const std::string& table) const {
 }
 
 std::optional<std::string> ConnectorRoute::TableOf(const std::string& topic) const {
+  if (!connector->pattern.Match(topic)) return std::nullopt;
   std::string reached = connector->TableOf(topic, path);
   if (table.empty() ? connector->tables.contains(reached) : reached != table) return std::nullopt;
   for (int earlier = 0; earlier < path; ++earlier) {

@@ -37,6 +37,9 @@ struct Connector {
 
   std::string name;
   std::shared_ptr<const connect::Conversion> conversion;
+  /// `topics.regex`, which the routes apply; their sources' pattern takes every topic.
+  std::string pattern_text;
+  connect::Pattern pattern;
   std::map<std::string, std::string> table_of_topic;
   /// Those that have settings.
   std::map<std::string, Table> tables;

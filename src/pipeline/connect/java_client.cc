@@ -183,6 +183,7 @@ class ClientTranslator {
 
  private:
   void Set(const std::string& key, const std::string& name, const std::string& value) {
+    if (value.contains('\0')) return java_.Fault(key, "this holds a NUL character");
     if (const arrow::Status status = CheckClientProperty(name, value); !status.ok()) {
       return java_.Fault(key, status.message());
     }
@@ -245,21 +246,19 @@ class ClientTranslator {
     Copy(kEndpoint, kEndpoint);
     const auto text = java_.Find(kJaas);
     const auto module = text ? ParseJaas(*text) : std::nullopt;
-    // Without a mechanism the client uses Kerberos, for which it runs kinit through a shell.
-    const bool uses_kerberos = Lower(java_.Text("sasl.mechanism", "GSSAPI")) == "gssapi" &&
-                               (text || java_.Find("sasl.mechanism") ||
-                                Lower(java_.Text("security.protocol")).contains("sasl"));
-    if (check_file_ && (uses_kerberos || (module && module->name == "Krb5LoginModule"))) {
-      return java_.Fault(text ? kJaas : "sasl.mechanism",
-                         "Kerberos, the default mechanism, runs a command, so only the worker's "
-                         "properties can ask for it. Set sasl.mechanism to another");
-    }
+    if (check_file_ && module && module->name == "Krb5LoginModule")
+      return java_.Fault(kJaas, std::string(kNoKerberos));
+    if (check_file_ && Lower(java_.Text("sasl.mechanism")) == "gssapi")
+      java_.Fault("sasl.mechanism", std::string(kNoKerberos));
     if (!text) return;
     if (!module) return java_.Fault(kJaas, "write it as: LoginModule required name=\"value\";");
     const auto copy = [&](const std::string& option, const std::string& name) {
       if (module->options.contains(option)) Set(kJaas, name, module->options.at(option));
     };
     if (module->name == "PlainLoginModule" || module->name == "ScramLoginModule") {
+      if (!module->options.contains("username") || !module->options.contains("password")) {
+        java_.Fault(kJaas, "this login module needs a username and a password");
+      }
       copy("username", "sasl.username");
       copy("password", "sasl.password");
     } else if (module->name == "Krb5LoginModule") {
@@ -298,6 +297,11 @@ class ClientTranslator {
 
 Properties TranslateClient(const Settings& java, const FileCheck& check_file) {
   return ClientTranslator(java, check_file).Translate();
+}
+
+bool UsesKerberos(Properties properties) {
+  return Lower(properties["security.protocol"]).contains("sasl") &&
+         Lower(properties.try_emplace("sasl.mechanism", "GSSAPI").first->second) == "gssapi";
 }
 
 bool IsAboutSecurity(std::string_view name) {

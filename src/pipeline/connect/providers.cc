@@ -4,12 +4,10 @@
 #include <cctype>
 #include <cstdlib>
 #include <filesystem>
-#include <regex>
 
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "codec/connect/conversion.h"
 #include "pipeline/connect/config_text.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -52,7 +50,11 @@ void Hide(const std::string& text) {
   std::vector<std::string> forms = SplitList(text);
   forms.emplace_back(Trim(text));
   for (const std::string& form : forms) {
-    if (IsWorthHiding(form)) RegisterSecret(form);
+    if (!IsWorthHiding(form)) continue;
+    RegisterSecret(form);
+    // A message escapes and cuts what it quotes.
+    const std::string quoted = Quoted(form);
+    RegisterSecret(quoted.substr(1, quoted.size() - 2));
   }
 }
 
@@ -87,10 +89,8 @@ Providers::Providers(const Settings& worker) : Providers() {
       provider.paths = settings.List("param.allowed.paths");
       continue;
     }
-    provider.pattern = settings.Text("param.allowlist.pattern");
-    if (const arrow::Status status = CheckJavaPattern(provider.pattern); !status.ok()) {
-      settings.Fault("param.allowlist.pattern", status.message());
-    }
+    if (!settings.Text("param.allowlist.pattern").empty())
+      provider.pattern = settings.Regex("param.allowlist.pattern");
   }
 }
 
@@ -104,7 +104,6 @@ arrow::Status Providers::CheckFile(const std::string& path, Author author) const
 
 arrow::Result<std::string> Providers::Resolve(const std::string& alias, const std::string& place,
                                               Author author) const {
-  constexpr size_t kMaxNameBytes = 255;  // std::regex recurses on its input.
   const auto found = providers_.find(alias);
   if (found == providers_.end()) {
     return ConfigFault(fmt::format(
@@ -113,10 +112,8 @@ arrow::Result<std::string> Providers::Resolve(const std::string& alias, const st
   }
   const Provider& provider = found->second;
   if (provider.kind == Kind::kEnv) {
-    const bool allowed = provider.pattern.empty()
-                             ? author == Author::kOperator
-                             : place.size() <= kMaxNameBytes && !place.contains('\0') &&
-                                   std::regex_match(place, std::regex(provider.pattern));
+    const bool allowed = provider.pattern ? !place.contains('\0') && provider.pattern->Match(place)
+                                          : author == Author::kOperator;
     if (!allowed) {
       return ConfigFault(fmt::format(
           "the worker does not allow reading the variable {}. Its operator can match it in "

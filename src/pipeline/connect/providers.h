@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,7 +43,7 @@ class Providers {
   struct Provider {
     Kind kind;
     /// For variables: matches the names that are allowed.
-    std::string pattern;
+    std::optional<Pattern> pattern;
     std::vector<std::string> paths;
   };
 

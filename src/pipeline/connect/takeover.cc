@@ -46,6 +46,9 @@ class LakeView {
     return sink->Adopt(arrow::Schema({}));
   }
 
+  /// Gives partitions that have no position yet their first.
+  arrow::Status Add(const Positions& starts) const { return committer_->Claim(starts).status(); }
+
   arrow::Result<bool> HasRows(const std::string& table) const {
     if (!committer_) return false;
     ARROW_ASSIGN_OR_RAISE(Sink * sink, committer_->Table(table));
@@ -118,9 +121,9 @@ arrow::Status CheckNobodyMoved(const std::string& group, const GroupOffsets& off
 /// Where the partitions of `source` begin that the group has no offset for.
 arrow::Result<Positions> MissingStarts(const PipelineSpec& spec, const SourceSpec& source,
                                        Cluster& cluster, const LakeView& lake,
-                                       const GroupOffsets& offsets) {
+                                       const GroupOffsets& offsets,
+                                       const std::map<std::string, TopicInfo>& topics) {
   const std::string& reset = spec.connector->offset_reset;
-  ARROW_ASSIGN_OR_RAISE(const auto topics, FindTopics(cluster, Undecoded(source), OwnTopics(spec)));
   for (const auto& [topic, info] : topics) {
     const auto next = offsets.lower_bound({topic, 0});
     if (next != offsets.end() && next->first.topic == topic) continue;
@@ -148,11 +151,35 @@ arrow::Result<Positions> MissingStarts(const PipelineSpec& spec, const SourceSpe
   return starts;
 }
 
+/// Takes over the topics that have been added to the config since the pipeline began.
+arrow::Status AddTopics(const PipelineSpec& spec, Cluster& cluster, const LakeView& lake,
+                        const GroupOffsets& offsets, const Positions& stored) {
+  Positions starts;
+  for (const SourceSpec& source : spec.sources) {
+    ARROW_ASSIGN_OR_RAISE(auto topics, FindTopics(cluster, Undecoded(source), OwnTopics(spec)));
+    for (const TopicPartition& partition : PartitionsOf(topics)) {
+      if (stored.contains(partition) || !offsets.contains(partition)) continue;
+      starts[partition] = {offsets.at(partition).next_offset, topics.at(partition.topic).id};
+    }
+    // A topic that a pattern finds, and a partition that a topic gains, are read from their start.
+    std::erase_if(topics, [&](const auto& topic) {
+      return source.topics.empty() || stored.contains({topic.first, 0});
+    });
+    ARROW_ASSIGN_OR_RAISE(Positions missing,
+                          MissingStarts(spec, source, cluster, lake, offsets, topics));
+    starts.merge(missing);
+  }
+  return starts.empty() ? arrow::Status::OK() : lake.Add(starts);
+}
+
 arrow::Status FillGroup(const PipelineSpec& spec, Cluster& cluster, const LakeView& lake,
                         const GroupOffsets& offsets) {
   Positions missing;
   for (const SourceSpec& source : spec.sources) {
-    ARROW_ASSIGN_OR_RAISE(Positions starts, MissingStarts(spec, source, cluster, lake, offsets));
+    ARROW_ASSIGN_OR_RAISE(const auto topics,
+                          FindTopics(cluster, Undecoded(source), OwnTopics(spec)));
+    ARROW_ASSIGN_OR_RAISE(Positions starts,
+                          MissingStarts(spec, source, cluster, lake, offsets, topics));
     missing.merge(starts);
   }
   return missing.empty() ? arrow::Status::OK()
@@ -203,7 +230,10 @@ arrow::Status TakeOver(PipelineSpec& spec, Problems& problems) {
   ARROW_ASSIGN_OR_RAISE(const LakeView lake, LakeView::Open(spec));
   ARROW_ASSIGN_OR_RAISE(const auto stored, lake.Stored());
   ARROW_ASSIGN_OR_RAISE(const GroupOffsets offsets, cluster.ReadGroup(spec.name, {}));
-  if (stored) return CheckNobodyMoved(spec.name, offsets, *stored);
+  if (stored) {
+    ARROW_RETURN_NOT_OK(CheckNobodyMoved(spec.name, offsets, *stored));
+    return AddTopics(spec, cluster, lake, offsets, *stored);
+  }
   if (const arrow::Status filled = FillGroup(spec, cluster, lake, offsets); !filled.ok()) {
     // The rows and the members that stand in the way may be those of a copy that began just now.
     ARROW_ASSIGN_OR_RAISE(const LakeView now, LakeView::Open(spec));

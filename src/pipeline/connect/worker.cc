@@ -1,10 +1,12 @@
 #include "pipeline/connect/worker.h"
 
+#include <filesystem>
 #include <thread>
 
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "lake/location.h"
 #include "pipeline/connect/compile.h"
 #include "pipeline/connect/connector.h"
 #include "runtime/group_marks.h"
@@ -13,6 +15,27 @@
 #include "tailrace/pipeline/offsets.h"
 
 namespace tailrace::connect {
+
+namespace {
+
+/// A caller must not make a catalog of some other database on the worker's disk.
+arrow::Status CheckCatalogFile(const LakeOptions& options) {
+  const auto start = lake::CatalogPathStart(options.catalog);
+  std::error_code absent;
+  if (!start || !std::filesystem::exists(options.catalog.substr(*start), absent))
+    return arrow::Status::OK();
+  // Another connector may be making the lake just now.
+  for (int attempt = 0; attempt < 50; ++attempt) {
+    if (const auto lake = Lake::OpenIfExists(options); !lake.ok() || *lake)
+      return arrow::Status::OK();
+    SystemClock().SleepMs(100);
+  }
+  return ConfigFault(
+      "ducklake.catalog_uri: a posted config can only name a file that is new, or a lake's "
+      "catalog");
+}
+
+}  // namespace
 
 /// The worker's mutex guards it all.
 struct Worker::Slot {
@@ -106,6 +129,7 @@ arrow::Result<PipelineSpec> Worker::PipelineOf(const Properties& config, bool lo
                                      Quoted(compiled.spec.connector->name), key, message));
   }
   compiled.spec.lake = WithAbsolutePaths(*compiled.spec.lake, "");
+  ARROW_RETURN_NOT_OK(CheckCatalogFile(*compiled.spec.lake));
   return std::move(compiled.spec);
 }
 
