@@ -120,8 +120,8 @@ def test_an_inferred_source_can_be_grouped_by_binary_and_nested_keys(kafka, tail
     tailrace.run("run", Pipeline(tmp_path, kafka.address, sections), "--until-end")
 
     assert {record.key: record.json()["ids"] for record in kafka.read(output)} == {
-        b'{"raw":"/wA=","list":[0]}': 6,
-        b'{"raw":"/wA=","list":[1]}': 4,
+        b'{"list":[0],"raw":"/wA="}': 6,
+        b'{"list":[1],"raw":"/wA="}': 4,
     }
 
 
