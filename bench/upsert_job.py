@@ -95,4 +95,6 @@ class _Sides:
 
 def upsert_job(name: str, commit_rows: int, kafka: Kafka, source: Input) -> Job:
     sides = _Sides(kafka, source, commit_rows)
-    return Job(name, source.records, {"Tailrace": sides.tailrace, "DuckDB MERGE": sides.duckdb_merge})
+    return Job(
+        name, source.records, {"Tailrace": sides.tailrace, "DuckDB MERGE": sides.duckdb_merge}
+    )

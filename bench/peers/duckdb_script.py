@@ -1,6 +1,6 @@
 """A JSON topic into a lake, as a practised DuckDB user would write it. It keeps no offsets.
 
-Usage: duckdb_script [--merge KEY ROWS_PER_COMMIT] BROKERS TOPIC PARTITIONS RECORDS FOLDER NAME:TYPE...
+Usage: duckdb_script [--merge KEY COMMIT_ROWS] BROKERS TOPIC PARTITIONS RECORDS FOLDER NAME:TYPE...
 """
 
 import sys

@@ -124,11 +124,14 @@ class Resolution::Resolver {
       const auto sequence = batch.sequences ? (*batch.sequences)[item] : std::nullopt;
       if (sequence && *sequence < horizon.past) {
         ++out_.outdated_;
-      } else if (item >= upserts) {
+        continue;
+      }
+      if (item < upserts && Loses(ids_[item], number, item)) continue;
+      if (item < upserts && (!horizon.coming || sequence > horizon.coming)) {
+        Upsert(ids_[item], number, item);
+      } else {
         out_.keys_have_died_ = true;
         Replace(ids_[item], 0);
-      } else if (!horizon.coming || sequence > horizon.coming) {
-        Upsert(ids_[item], number, item);
       }
     }
   }
@@ -172,9 +175,13 @@ class Resolution::Resolver {
     return {&out_.ranks_[next - out_.firsts_.begin() - 1], upsert - next[-1]};
   }
 
+  bool Loses(uint32_t id, size_t batch, int32_t row) const {
+    const Version old = versions_[id];
+    return ordered_ && old != 0 && IsLess({&out_.ranks_[batch], row}, RankOfVersion(old));
+  }
+
   void Upsert(uint32_t id, size_t batch, int32_t row) {
     const Version old = versions_[id];
-    if (ordered_ && old != 0 && IsLess({&out_.ranks_[batch], row}, RankOfVersion(old))) return;
     const int64_t upsert = out_.firsts_[batch] + row;
     if (!out_.bases_.empty()) out_.bases_[upsert] = old;
     if (old == 0 && IsMarked(changes_.batches[batch].has_placeholder.get(), row)) {

@@ -366,7 +366,7 @@ class KeyedFeed::Delivery {
                             TakeRows(values->data(), is_key ? key_picks : picks));
       fields.push_back(field->WithType(values->type()));
     }
-    const BatchPtr batch =
+    BatchPtr batch =
         arrow::RecordBatch::Make(arrow::schema(fields), std::ssize(steps), std::move(columns));
     if (!has_deletes) return batch;
     // An operator may have marked some rows itself.

@@ -265,7 +265,7 @@ def random_changes(rng, count):
         at = f"'2024-01-01'::timestamp + interval '{n}.000001 s'"
         yield rng.choice(
             [
-                f"""INSERT INTO items VALUES ('{shop}', {key}, {n}, -{n} / 100.0, {n}.5000,
+                f"""INSERT INTO items VALUES ('{shop}', {key}, {n}, -{n} / 100.0, {n}.5001,
                     '1960-01-01'::date + {n % 30000}, {at}, {at}, {at}, {long}, {long}::bytea,
                     array_fill({n}, '{{700}}'), jsonb_build_object('k', {long}))
                     ON CONFLICT DO NOTHING;"""

@@ -22,6 +22,7 @@ def wait_for_commit(job, lake):
     ends = sum(job.kafka.end_offsets(job.topic).values())
 
     def committed():
+        assert all(process.returncode != 2 for process in job.tailrace.processes)
         if not lake.sql("SELECT 1 FROM ducklake_snapshot_changes WHERE author = 'tailrace'"):
             return False
         return (lake.sql("SELECT sum(next_offset) FROM tailrace_positions")[0][0] or 0) == ends
@@ -99,12 +100,12 @@ class Model:
 
 @pytest.mark.parametrize(
     ("lake", "partition_by"),
-    [("sqlite", ""), ("postgres+s3", "'bucket(3, v)'")],
+    [("sqlite", ""), ("postgres+s3", "partition_by = ['bucket(3, v)']")],
     indirect=["lake"],
 )
 def test_our_changes_and_duckdbs_give_what_a_dictionary_holds(feed, lake, partition_by):
     rng = random.Random(f"{SEED}{lake.kind}{partition_by}")
-    sink = f'{KEYED}\non_absent = "keep"\npartition_by = [{partition_by}]'
+    sink = f'{KEYED}\non_absent = "keep"\n{partition_by}'
     job = repartitioned(feed(top='commit_every = "20ms"', sink=sink, columns=COLUMNS), 3)
     lake.connect().close()
     copy = job.tailrace.start("run", job.path)

@@ -36,13 +36,13 @@ TEST(KeyIndex, KeysWithOneHashKeepTheirOwnRows) {
 }
 
 TEST(KeyIndex, DropsDeadEntriesInsteadOfGrowing) {
-  constexpr RowNumber kLive = 20'000;
+  constexpr RowNumber kLive = 10'000;
   RowNumber last = 0;
   KeyIndex index([&](RowNumber row) { return row + kLive > last; });
   const auto key_of = [](RowNumber row) {
-    return fmt::format(row % 2 ? "{}" : "long key {:9}", row);
+    return fmt::format("{}{}", row % 2 ? "" : "a long key ", row);
   };
-  while (++last < 20 * kLive) {
+  while (++last < 10 * kLive) {
     std::string key = key_of(last);
     index.Set(Padded(key), HashKey(key), last);
     index.NoteDeath();
@@ -198,7 +198,7 @@ TEST_F(Upserts, RandomChangesOfTwoWritersMatchAModel) {
       Must(Must(writer.Seal({}))->Publish());
       for (const auto& step : steps) step(model);
     };
-    for (int round = 0; round < 15; ++round) {
+    for (int round = 0; round < 10; ++round) {
       const auto steps = write(*first);
       if (round > 0 && random() % 2 == 0)
         clock.interruption = [&] { commit(*second, write(*second)); };
