@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from testbed.waiting import wait_until
+from testbed.waiting import wait_for_server
 
 # Where the Makefile puts what it fetches and builds for the environment.
 SHARE = Path(sys.prefix) / "share" / "tailrace"
@@ -86,15 +86,9 @@ class Broker:
             )
 
         def started() -> bool:
-            if process.poll() is not None:
-                raise RuntimeError(f"the broker exited:\n{self.log.read_text()[-4000:]}")
             return b"Kafka Server started" in self.log.read_bytes()
 
-        try:
-            wait_until(started, f"the broker to start; see {self.log}", timeout=180)
-        except BaseException:
-            self.kill()
-            raise
+        wait_for_server(process, started, "the broker", self.log)
 
     def stop(self) -> None:
         """Shuts the broker down in good order."""

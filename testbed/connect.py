@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from testbed.broker import JAVA, QUICK_START, SHARE, free_ports
-from testbed.waiting import wait_until
+from testbed.waiting import wait_for_server, wait_until
 
 JARS = SHARE / "connect"
 PLUGINS = SHARE / "connect-plugins"
@@ -88,16 +88,10 @@ class ConnectWorker:
                 stdout=log,
                 stderr=log,
             )
-        try:
-            wait_until(self._serves, f"Kafka Connect to start; see {self.log}", timeout=180)
-        except BaseException:
-            self.__exit__()
-            raise
+        wait_for_server(self._process, self._serves, "Kafka Connect", self.log)
         return self
 
     def _serves(self) -> bool:
-        if self._process.poll() is not None:
-            raise RuntimeError(f"Kafka Connect exited:\n{self.log.read_text()[-4000:]}")
         try:
             return self.call("GET", "/health")[0] == 200
         except (OSError, ValueError):

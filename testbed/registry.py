@@ -13,7 +13,7 @@ from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from testbed.broker import JAVA, QUICK_START, SHARE, free_ports
-from testbed.waiting import wait_until
+from testbed.waiting import wait_for_server
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -56,16 +56,10 @@ class Apicurio(Registry):
                 stderr=log,
                 cwd=self._log.parent,
             )
-        try:
-            wait_until(self._serves, f"the registry to start; see {self._log}", timeout=180)
-        except BaseException:
-            self.__exit__()
-            raise
+        wait_for_server(self._process, self._serves, "the registry", self._log)
         return self
 
     def _serves(self) -> bool:
-        if self._process.poll() is not None:
-            raise RuntimeError(f"the registry exited:\n{self._log.read_text()[-4000:]}")
         try:
             self.call("/subjects")
         except OSError:

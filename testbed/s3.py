@@ -10,7 +10,7 @@ from typing import Self
 
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
-from testbed.waiting import wait_until
+from testbed.waiting import wait_for_server
 
 # Each of the server's four parts also listens this far above its port.
 GRPC_OFFSET = 10_000
@@ -98,8 +98,6 @@ class S3:
         """Returns once writes are quick. The second one blocks while the server warms up."""
 
         def writable() -> bool:
-            if not self._process or self._process.poll() is not None:
-                raise RuntimeError(f"the S3 server exited:\n{self.log.read_text()[-4000:]}")
             try:
                 self.files.create_dir(self.bucket)
                 for name in ("first", "second"):
@@ -109,7 +107,8 @@ class S3:
                 return False
             return True
 
-        wait_until(writable, f"the S3 server to start; see {self.log}", timeout=180, interval=0.3)
+        assert self._process
+        wait_for_server(self._process, writable, "the S3 server", self.log)
         return self
 
     def __enter__(self) -> Self:

@@ -1,7 +1,9 @@
 """Bounded waiting for something another process does."""
 
+import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 
 def wait_until[T](
@@ -18,3 +20,21 @@ def wait_until[T](
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(interval)
     return value
+
+
+def wait_for_server(
+    process: subprocess.Popen[bytes], serves: Callable[[], bool], name: str, log: Path
+) -> None:
+    """Returns once `serves` is true. If it never is, kills the server and raises."""
+
+    def ready() -> bool:
+        if process.poll() is not None:
+            raise RuntimeError(f"{name} exited:\n{log.read_text()[-4000:]}")
+        return serves()
+
+    try:
+        wait_until(ready, f"{name} to start; see {log}", timeout=180, interval=0.2)
+    except BaseException:
+        process.kill()
+        process.wait()
+        raise

@@ -8,6 +8,7 @@ import random
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from cli_support import Pipeline
 
@@ -27,27 +28,39 @@ def value_of(n):
 
 
 @contextlib.contextmanager
+def repeating(step, *, every_s):
+    """Calls `step` on another thread until the block ends. Its failure fails the test."""
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(every_s):
+            step()
+
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        done.result()
+
+
+@contextlib.contextmanager
 def feeding(kafka, topic):
     """Yields the list of numbers sent, which grows until the block ends."""
-    sent, stop = [], threading.Event()
+    sent = []
     producer = Writer(kafka.client_config).producer
 
     def feed():
-        while not stop.wait(0.02):
-            for n in range(len(sent), len(sent) + 40):
-                value = value_of(n)
-                text = value if isinstance(value, str) else json.dumps(value)
-                producer.produce(topic, text, partition=n % PARTITIONS)
-                sent.append(n)
+        for n in range(len(sent), len(sent) + 40):
+            value = value_of(n)
+            text = value if isinstance(value, str) else json.dumps(value)
+            producer.produce(topic, text, partition=n % PARTITIONS)
+            sent.append(n)
 
-    thread = threading.Thread(target=feed)
-    thread.start()
-    try:
+    with repeating(feed, every_s=0.02):
         yield sent
-    finally:
-        stop.set()
-        thread.join()
-        assert producer.flush(120) == 0
+    assert producer.flush(120) == 0
 
 
 def torment(tailrace, pipeline, rounds, between=lambda _: None):

@@ -7,7 +7,19 @@ import socket
 import pytest
 from cli_support import Pipeline
 
-VERBS = ["demo", "ingest", "run", "check", "preview", "offsets", "cut", "tail", "produce", "lake", "connect"]
+VERBS = [
+    "demo",
+    "ingest",
+    "run",
+    "check",
+    "preview",
+    "offsets",
+    "cut",
+    "tail",
+    "produce",
+    "lake",
+    "connect",
+]
 SECRET = "hunter2-very-secret"
 
 

@@ -3,11 +3,10 @@
 import contextlib
 import random
 import signal
-import threading
 import time
 
 from state_support import TOTALS, WINDOWS, Stateful, answers, event
-from test_chaos import QUICK_SESSIONS, SEED
+from test_chaos import QUICK_SESSIONS, SEED, repeating
 
 from testbed.kafka import Writer
 
@@ -17,31 +16,25 @@ PARTITIONS = 4
 @contextlib.contextmanager
 def feeding(pipeline):
     """Yields the records sent: disordered, some late, with one hot key."""
-    sent, stop, rng = [], threading.Event(), random.Random(SEED)
+    sent, rng = [], random.Random(SEED)
     writer = Writer(pipeline.kafka.client_config)
 
     def feed():
-        while not stop.wait(0.05):
-            seconds = len(sent) / 50
-            batch = [
-                event(
-                    rng.randrange(PARTITIONS),
-                    seconds + 20 - rng.expovariate(0.5),
-                    f"k{int(rng.paretovariate(0.6)) % 200}",
-                    rng.randrange(100),
-                )
-                for _ in range(40)
-            ]
-            writer.produce(pipeline.topic, batch)
-            sent.extend(batch)
+        seconds = len(sent) / 50
+        batch = [
+            event(
+                rng.randrange(PARTITIONS),
+                seconds + 20 - rng.expovariate(0.5),
+                f"k{int(rng.paretovariate(0.6)) % 200}",
+                rng.randrange(100),
+            )
+            for _ in range(40)
+        ]
+        writer.produce(pipeline.topic, batch)
+        sent.extend(batch)
 
-    thread = threading.Thread(target=feed)
-    thread.start()
-    try:
+    with repeating(feed, every_s=0.05):
         yield sent
-    finally:
-        stop.set()
-        thread.join()
 
 
 def test_windows_and_totals_equal_duckdbs_in_a_topic_and_a_table(tailrace, kafka, lake, tmp_path):

@@ -3,11 +3,10 @@
 import contextlib
 import os
 import random
-import threading
 
 import pytest
 from lake_support import judge, on, snapshot
-from test_chaos import QUICK_SESSIONS, torment
+from test_chaos import QUICK_SESSIONS, repeating, torment
 from upsert_support import KEYED, put, repartitioned, rows, tombstone
 
 from testbed.kafka import Writer
@@ -134,29 +133,23 @@ def test_our_changes_and_duckdbs_give_what_a_dictionary_holds(feed, lake, partit
 @contextlib.contextmanager
 def changing(job, model):
     """Sends changes until the block ends. Each is a partial row, so a lost one shows."""
-    rng, stop = random.Random(SEED), threading.Event()
+    rng = random.Random(SEED)
     writer = Writer(job.kafka.client_config)
 
     def send():
-        while not stop.wait(0.05):
-            records = []
-            for key in rng.choices(range(2000), k=50):
-                if rng.random() < 0.1:
-                    records.append(tombstone(str(key)))
-                    model.pop(key, None)
-                    continue
-                change = {"id": key, rng.choice("abc"): rng.randrange(10**9)}
-                records.append(put(change))
-                model[key] = model.get(key, {}) | change
-            writer.produce(job.topic, records)
+        records = []
+        for key in rng.choices(range(2000), k=50):
+            if rng.random() < 0.1:
+                records.append(tombstone(str(key)))
+                model.pop(key, None)
+                continue
+            change = {"id": key, rng.choice("abc"): rng.randrange(10**9)}
+            records.append(put(change))
+            model[key] = model.get(key, {}) | change
+        writer.produce(job.topic, records)
 
-    thread = threading.Thread(target=send)
-    thread.start()
-    try:
+    with repeating(send, every_s=0.05):
         yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 @on("postgres")
