@@ -45,6 +45,8 @@ struct RankPlan {
   DueTime due;
   /// Among the output's columns, or -1.
   int rank = -1;
+  /// It runs before a repartition, and passes on, as they came, the rows that lead so far.
+  bool combines = false;
 };
 
 class RankProcessor final : public StatefulProcessor {
@@ -61,6 +63,11 @@ class RankProcessor final : public StatefulProcessor {
   }
 
   arrow::Status Flush(Emitter& out) override {
+    if (plan_->combines) {
+      ARROW_RETURN_NOT_OK(
+          Emit(plan_->mode == Mode::kChanging ? changed_ : deadlines_.TakeDue(INT64_MAX), out));
+      *this = RankProcessor(plan_);
+    }
     return plan_->mode == Mode::kChanging ? Emit(TakeChanged(), out) : arrow::Status::OK();
   }
 
@@ -210,7 +217,7 @@ class RankProcessor final : public StatefulProcessor {
     }
     return store_.InBatches(rows, [&](RowStore::Ids ids) {
       ARROW_ASSIGN_OR_RAISE(auto columns, store_.GatherRows(columns_, ids));
-      if (plan_->mode == Mode::kPerWindow) {
+      if (plan_->mode == Mode::kPerWindow && !plan_->combines) {
         const int64_t* ends = columns[plan_->due.column]->GetValues<int64_t>(1);
         std::vector<int64_t> times(ends, ends + ids.size());
         for (int64_t& time_us : times) time_us += plan_->due.after_us - 1;
@@ -218,14 +225,15 @@ class RankProcessor final : public StatefulProcessor {
       }
       if (plan_->rank >= 0) {
         const auto first = ranks.begin() + (ids.data() - rows.data());
-        columns.insert(columns.begin() + plan_->rank, Int64Column({first, first + std::ssize(ids)})->data());
+        columns.insert(columns.begin() + plan_->rank,
+                       Int64Column({first, first + std::ssize(ids)})->data());
       }
       return out.Emit(arrow::RecordBatch::Make(plan_->output, std::ssize(ids), std::move(columns)));
     });
   }
 
-  const std::shared_ptr<const RankPlan> plan_;
-  const int columns_;  // Of the input, and so the index of the sort key.
+  std::shared_ptr<const RankPlan> plan_;
+  int columns_;  // Of the input, and so the index of the sort key.
   RowStore store_;
   std::vector<uint64_t> hashes_;  // By id: of the whole row, to break ties.
   KeyTable keys_;
@@ -236,7 +244,8 @@ class RankProcessor final : public StatefulProcessor {
 
 std::string SortKeySql(std::vector<SortKey> order, const arrow::Schema& input) {
   for (const std::string_view column : {kOffsetColumn, kPartitionColumn}) {
-    if (input.GetFieldIndex(column) >= 0) order.push_back({std::string(column), order[0].descending});
+    if (input.GetFieldIndex(column) >= 0)
+      order.push_back({std::string(column), order[0].descending});
   }
   std::vector<std::string> arguments;
   arguments.reserve(order.size());
@@ -283,13 +292,15 @@ arrow::Result<StatefulPlan> PlanRank(const RankOptions& options,
   rank->input = arrow::schema(fields);
 
   ARROW_ASSIGN_OR_RAISE(rank->keys, IndexesOf(*rank->input, keys));
-  for (const SortKey& key : options.order) ARROW_RETURN_NOT_OK(IndexesOf(*rank->input, {key.column}));
+  for (const SortKey& key : options.order)
+    ARROW_RETURN_NOT_OK(IndexesOf(*rank->input, {key.column}));
   const std::string sort_key = SortKeySql(options.order, *rank->input);
   ARROW_ASSIGN_OR_RAISE(rank->sort_key, duck::Scalar::Make(sort_key, rank->input));
   ARROW_ASSIGN_OR_RAISE(
       rank->stored, rank->input->AddField(std::ssize(fields), arrow::field("", arrow::binary())));
   if (options.window) {
-    ARROW_ASSIGN_OR_RAISE(rank->due, DueTime::Make(*rank->input, *options.window, options.window_column));
+    ARROW_ASSIGN_OR_RAISE(rank->due,
+                          DueTime::Make(*rank->input, *options.window, options.window_column));
     CloseByWindow(*options.window, plan);
   } else if (plan.timed) {
     rank->due = {rank->input->num_fields() - 1, 1};
@@ -304,11 +315,26 @@ arrow::Result<StatefulPlan> PlanRank(const RankOptions& options,
     fields.insert(fields.begin() + rank->rank, arrow::field(options.rank_column, arrow::int64()));
   }
   plan.output = rank->output = arrow::schema(std::move(fields));
-  plan.instantiate = [rank](int32_t /*partition*/) { return std::make_unique<RankProcessor>(rank); };
+  plan.instantiate = [rank](int32_t /*partition*/) {
+    return std::make_unique<RankProcessor>(rank);
+  };
   if (plan.changing) plan.key = keys;
   const Window window = options.window.value_or(Window());
-  plan.fingerprint = fmt::format("rank {} {} {} {} {} {} {}", kLayoutVersion, rank->input->field_names(), keys, sort_key,
-                                 options.limit, window.size_us, window.slide_us);
+  plan.fingerprint =
+      fmt::format("rank {} {} {} {} {} {} {}", kLayoutVersion, rank->input->field_names(), keys,
+                  sort_key, options.limit, window.size_us, window.slide_us);
+  // With a higher limit, too few rows are dropped to pay for ranking twice.
+  if (rank->mode == Mode::kEarliest || options.limit > 1) return plan;
+
+  const auto early = std::make_shared<RankPlan>(*rank);
+  early->combines = true;
+  early->rank = -1;
+  early->output = early->input;
+  plan.merger = std::make_shared<StatefulPlan>(plan);
+  plan.combiner = std::make_shared<StatefulPlan>(
+      StatefulPlan{.output = early->output, .instantiate = [early](int32_t /*partition*/) {
+                     return std::make_unique<RankProcessor>(early);
+                   }});
   return plan;
 }
 
