@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from bench.check import digest, digest_topic, expect
-from bench.filter_job import new_run
+from bench.filter_job import WRITTEN, new_run
 from bench.job import TAILRACE
 from bench.measure import resident_mib, running
 from bench.report import table
@@ -56,6 +56,6 @@ def join_memory_table(kafka: Kafka, clicks: Input, directory: Path) -> str:
             if process.returncode:
                 raise RuntimeError(f"exit code {process.returncode}")
         wait_until(lambda: kafka.is_settled(run.name), "the last transaction's markers")
-        expect(digest_topic(kafka, run.name, directory), want)
+        expect(digest_topic(kafka, run.name, directory, WRITTEN), want)
     heading = [f"To {(part + 1) / PARTS:.0%}" for part in range(PARTS)]
     return table([["Join", *heading], ["Peak MiB", *(f"{peak:,.0f}" for peak in peaks)]], 1)

@@ -20,6 +20,7 @@ _SETTINGS = {
     "execution.checkpointing.mode": "EXACTLY_ONCE",
     "execution.checkpointing.interval": f"{COMMIT_EVERY_MS}ms",
     "restart-strategy.type": "none",
+    "taskmanager.memory.managed.size": "512m",
     "table.exec.sink.upsert-materialize": "NONE",
     # Flink listens on every interface unless these say otherwise.
     "rest.bind-address": "127.0.0.1",
