@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from subprocess import Popen
 
@@ -20,9 +21,11 @@ COMMITS = 200
 TICKS = 200
 
 
+_duckdb = cache(connect_duckdb)
+
+
 def _values(query: str) -> Iterator[bytes]:
-    with connect_duckdb() as connection:
-        yield from map(arrow_value, connection.execute(query).to_arrow_reader(CHANGED_ROWS))
+    return map(arrow_value, _duckdb().execute(query).to_arrow_reader(CHANGED_ROWS))
 
 
 def _pipeline(run: Run, source_keys: str, sql: str) -> list[object]:
