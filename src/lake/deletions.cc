@@ -90,8 +90,8 @@ arrow::Result<DeleteFile> ReplaceDeleteFile(Transaction& transaction, Snapshot& 
         ScheduleDeletion(transaction, snapshot.time, file.delete_file->id, file.delete_file->path));
   }
   const FileSummary& summary = written.file->summary();
-  const DeleteFile entry{snapshot.next_file_id++, written.file->path(), "parquet",
-                         written.first_snapshot, summary.rows};
+  DeleteFile entry{snapshot.next_file_id++, written.file->path(), "parquet", written.first_snapshot,
+                   summary.rows};
   const SqlValue partial_max =
       written.first_snapshot == written.last_snapshot ? SqlValue() : written.last_snapshot;
   ARROW_RETURN_NOT_OK(transaction.Run(

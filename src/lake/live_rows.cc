@@ -203,7 +203,7 @@ arrow::Result<Deletions> ReadDeletionVector(const Storage& storage, const Delete
 
 arrow::Result<Deletions> ReadDeleteFile(const Storage& storage, const DeleteFile& file) {
   if (file.format == "puffin") return ReadDeletionVector(storage, file);
-  const arrow::Status no_positions =
+  arrow::Status no_positions =
       arrow::Status::IOError("\"", Printable(file.path), "\" lists no positions");
   Deletions deletions;
   const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {

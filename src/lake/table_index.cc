@@ -142,7 +142,7 @@ arrow::Status TableIndex::Load(DataFile file, std::optional<InlinedRows> inlined
   ARROW_RETURN_NOT_OK(Deletion::Make(file.rows, 0));
   Segment& segment = AddFile(std::move(file));
   segment.inlined = std::move(inlined);
-  const arrow::Status status = LoadKeys(segment);
+  arrow::Status status = LoadKeys(segment);
   if (!status.ok()) {
     Drop([first = segment.first](const Segment& one) { return one.first == first; });
   }

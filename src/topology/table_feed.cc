@@ -76,7 +76,7 @@ arrow::Status CheckStoredKey(const SourceColumns::Owner& owner, const arrow::Sch
   Keying keying = KeyingOf(*owner.sink);
   if (FindField(pinned, keying.order_by) >= 0 || IsMetadataColumn(keying.order_by))
     keying.order_by.clear();
-  const arrow::Status fit = CheckKeying(keying, *stored);
+  arrow::Status fit = CheckKeying(keying, *stored);
   if (fit.ok()) return fit;
   ARROW_ASSIGN_OR_RAISE(const bool has_rows,
                         waiter.RetryFor([&] { return owner.table->HasRows(); }));
