@@ -27,7 +27,7 @@ def _commit(lakes: list[Lake], tables: int, commits: int, rows: int, upkeep: boo
 
 
 def _fill(lake: Lake) -> None:
-    """Gives each table a real file, and then copies its catalog rows: a commit opens no old file."""
+    """Gives each table a real file, and copies its catalog rows: a commit opens no old file."""
     _commit([lake], TABLES, 1, ROWS_PER_COMMIT, upkeep=False)
     [(ids, last)] = lake.sql("SELECT max(next_file_id), max(snapshot_id) FROM ducklake_snapshot")
     copies = (

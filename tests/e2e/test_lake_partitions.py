@@ -38,7 +38,8 @@ def test_every_type_and_transform_gives_duckdbs_partitions(kafka, lake, tailrace
         "BLOB": "encode('é' || n)",
         "DECIMAL(20,20)": "n % 1000 * 0.001",
     }
-    number = "CASE WHEN i > 0 THEN (hash(i)::HUGEINT - 9223372036854775808)::BIGINT // (i % 2 * 999 + 1) END"
+    number = "(hash(i)::HUGEINT - 9223372036854775808)::BIGINT // (i % 2 * 999 + 1)"
+    numbers = f"SELECT CASE WHEN i > 0 THEN {number} END AS n FROM range(9) r(i)"
     columns = ", ".join(f"({sql})::{kind} AS c{n}" for n, (kind, sql) in enumerate(values.items()))
     place = {kind: f"c{n}" for n, kind in enumerate(values)}
     keys = [key for c in place.values() for key in (c, f"bucket(1000003, {c})")]
@@ -50,9 +51,7 @@ def test_every_type_and_transform_gives_duckdbs_partitions(kafka, lake, tailrace
 
     with lake.connect("DATA_INLINING_ROW_LIMIT 0") as duck:
         duck.execute("SET arrow_lossless_conversion = true")
-        duck.execute(
-            f"CREATE TEMP TABLE truth AS SELECT {columns} FROM (SELECT {number} n FROM range(9) r(i))"
-        )
+        duck.execute(f"CREATE TEMP TABLE truth AS SELECT {columns} FROM ({numbers})")
         for n, spec in enumerate(specs):
             duck.execute(f"""CREATE TABLE theirs{n} AS FROM truth LIMIT 0;
                 ALTER TABLE theirs{n} SET PARTITIONED BY ({", ".join(spec)});

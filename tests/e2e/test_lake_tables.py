@@ -145,27 +145,19 @@ def test_a_fraction_is_a_reject_if_a_stored_value_would_change(feed, lake):
 
 
 @pytest.mark.parametrize(
-    ("change", "reason"),
+    "change",
     [
-        (
-            "CALL lake.set_option('write_deletion_vectors', true); DELETE FROM t WHERE v < 20",
-            "deletion vectors",
-        ),
-        (
-            "COPY (SELECT 7::BIGINT AS v) TO '{0}';"
-            "CALL ducklake_add_data_files('lake', 't', '{0}')",
-            "ducklake_add_data_files",
-        ),
+        "CALL lake.set_option('write_deletion_vectors', true); DELETE FROM t WHERE v < 20",
+        "COPY (SELECT 7::BIGINT AS v) TO '{0}'; CALL ducklake_add_data_files('lake', 't', '{0}')",
     ],
     ids=["deletion vector", "imported file"],
 )
-def test_a_table_that_cannot_be_read_is_not_rewritten(feed, lake, tmp_path, change, reason):
+def test_a_fraction_rewrites_files_of_other_kinds(feed, lake, tmp_path, change):
     lake.query("CREATE TABLE t AS FROM range(50) r(v); " + change.format(tmp_path / "in.parquet"))
-    rows = lake.query("FROM t ORDER BY v")
+    rows = lake.query("FROM t")
     feed().run({"v": 0.5}, {"v": 99})
     with lake.connect() as duck:
-        assert judge(duck) == [*rows, (99,)]
-        assert reason in duck.execute("SELECT detail FROM tailrace_rejects").fetchall()[0][0]
+        assert judge(duck) == sorted([*rows, (0.5,), (99,)])
 
 
 def test_appends_to_a_table_that_duckdb_made(feed, lake):

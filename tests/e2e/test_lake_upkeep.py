@@ -273,8 +273,10 @@ def test_widen_changes_a_type_unless_a_value_would_change(lake, tailrace, verb):
 
 
 def test_show_counts_what_duckdb_counts_and_changes_nothing(lake, verb):
-    lake.query("""CREATE TABLE t (id INT, wait INTERVAL); ALTER TABLE t SET PARTITIONED BY (bucket(2, id));
-        INSERT INTO t (id) FROM range(100); DELETE FROM t WHERE id < 40; DELETE FROM t WHERE id = 50;
+    lake.query("""CREATE TABLE t (id INT, wait INTERVAL);
+        ALTER TABLE t SET PARTITIONED BY (bucket(2, id));
+        INSERT INTO t (id) FROM range(100);
+        DELETE FROM t WHERE id < 40; DELETE FROM t WHERE id = 50;
         INSERT INTO t (id) VALUES (100); CREATE SCHEMA s; CREATE TABLE s.u (a TEXT)""")
     before = lake.catalog_path.read_bytes()
     shown = verb("show")
