@@ -49,11 +49,11 @@ def cut_value(topic, markers, status=0):
     return head + text(topic) + struct.pack(">i", len(markers)) + offsets + struct.pack(">i", 0)
 
 
-def test_a_window_and_a_join_give_the_same_results_again_from_a_cut(tailrace, stateful):
+def test_a_window_and_a_join_give_the_same_results_again_from_a_cut(tailrace, stateful, wait_until):
     pipeline = stateful({"w": WINDOWS, "j": JOIN}, source=LOCAL)
     pipeline.produce(both(1, 1) + both(12, 2))
     process = tailrace.start("run", pipeline)
-    process.wait_for_output("holds the watermark")
+    wait_until(lambda: len(pipeline.sent("w")) == 2, "the first windows")
     # A runner that is caught up must not pass the marker before it is published.
     made = cut(tailrace, pipeline)
     assert (made["epoch"], made["kept"]) == (1, True)

@@ -93,7 +93,8 @@ class WindowSums : public StatefulProcessor {
     return arrow::Status::OK();
   }
 
-  int64_t state_bytes() const override { return std::ssize(sums_) * 24; }
+  /// Overstated, so that a few thousand sums count as a large state.
+  int64_t state_bytes() const override { return std::ssize(sums_) * 16'000; }
 
  private:
   using Key = std::pair<int64_t, int64_t>;
@@ -244,6 +245,22 @@ TEST(Checkpoints, CostWhatChangedWhateverTheState) {
   }
   EXPECT_GT(costs[0], 0);
   EXPECT_EQ(costs[0], costs[1]);
+}
+
+TEST(Checkpoints, OfALargeStateAreCompactedBetweenCommits) {
+  const auto driver = DriveSums({Sums(10, true)}, Events(0, {"k"}), 1);
+  std::vector<Row> rows;
+  while (rows.size() < 2000) rows.push_back({1, std::ssize(rows), 1});
+  Ok(driver->Pipe({"in", 0}, Timed(rows)));
+  const int64_t full_bytes = driver->checkpoint_bytes();
+  for (int restart = 0; restart < 12; ++restart) {
+    Ok(driver->Restart());
+    Ok(driver->Pipe({"in", 0}, Timed({{1, 7, 1}})));
+  }
+  EXPECT_EQ(driver->checkpoint_bytes() / full_bytes, 2);
+  Ok(driver->CloseWindows());
+  EXPECT_THAT(Results(*driver),
+              testing::AllOf(testing::SizeIs(2000), testing::Contains(Sum(0, 7, 13))));
 }
 
 TEST(State, GivesTheModelsAnswerAtAnyBatchSizeAndWithAnyRestarts) {
