@@ -285,7 +285,7 @@ def test_debeziums_older_keys_and_unavailable_values(sink):
         (("ReplaceField$Value", {"renames": "v:other"}), 1, '"other" appears twice'),
         (to_time("v"), 1696348800, "Set transforms.t0.unix.precision to seconds"),
         (to_time("v"), 10**17, "outside the years 1 to 9999"),
-        (to_time("v", format="yyyy-MM-dd"), "2026-02-30", "not a time in the format"),
+        (to_time("v", format="yyyy-MM-dd HH:mm:ss"), "2026-02-30 10:00:00", "not a time in the"),
         (to_time("v", format="yyyy-MM-dd"), "2026-02-03T10:00", "not a time in the format"),
     ],
 )

@@ -37,7 +37,7 @@ constexpr std::string_view kClasses[] = {"org.apache.kafka.connect.converters.By
                                          "io.confluent.connect.json.JsonSchemaConverter"};
 
 /// A sheet takes no further record once it has so many bytes.
-constexpr int32_t kSheetBytes = 16 << 10;
+constexpr int32_t kSheetBytes = 32 << 10;
 
 const Bytes& BytesOf(const Records& records, Part part) {
   return part == Part::kKey ? records.columns().keys : records.columns().values;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/text.h"
+#include "base/time_text.h"
 #include "codec/connect/cell.h"
 #include "tailrace/base/clock.h"
 
@@ -21,6 +22,10 @@ constexpr std::string_view kWeekdays[] = {"Sunday",   "Monday", "Tuesday", "Wedn
                                           "Thursday", "Friday", "Saturday"};
 constexpr std::string_view kHalves[] = {"AM", "PM"};
 constexpr std::string_view kUtcNames[] = {"UTC", "GMT"};
+/// With a quote before each literal. Both have 11 tokens, and take 19 characters.
+constexpr std::string_view kStandard[] = {"yyyy'-MM'-dd'THH':mm':ss", "yyyy'-MM'-dd' HH':mm':ss"};
+constexpr size_t kStandardTokens = 11;
+constexpr size_t kStandardBytes = 19;
 constexpr int kFractionDigits = 6;
 constexpr size_t kShortName = 3;
 
@@ -104,8 +109,23 @@ struct DateFormat::Fields {
   int zone_seconds = 0;
 };
 
-bool DateFormat::Token::is_number() const {
-  return letter == 'M' ? count < 3 : letter != 0 && std::string_view("ydDHkKhmsS").contains(letter);
+void DateFormat::Classify() {
+  std::string spelled;
+  for (size_t index = 0; index < tokens_.size(); ++index) {
+    Token& token = tokens_[index];
+    token.is_number =
+        token.letter == 'M'
+            ? token.count < 3
+            : token.letter != 0 && std::string_view("ydDHkKhmsS").contains(token.letter);
+    if (index > 0) tokens_[index - 1].fixed_width = token.is_number;
+    spelled += token.letter == 0 ? std::string{'\'', token.literal}
+                                 : std::string(token.count, token.letter);
+  }
+  const std::string_view rest =
+      std::string_view(spelled).substr(std::min(spelled.size(), kStandard[0].size()));
+  is_standard_ =
+      std::ranges::contains(kStandard, std::string_view(spelled).substr(0, kStandard[0].size())) &&
+      rest.find_first_not_of("'.SXZ") == std::string_view::npos && !rest.starts_with('S');
 }
 
 arrow::Result<DateFormat> DateFormat::Make(std::string_view pattern) {
@@ -135,12 +155,12 @@ arrow::Result<DateFormat> DateFormat::Make(std::string_view pattern) {
     }
   }
   if (quoted) return arrow::Status::Invalid("a quote is not closed");
+  format.Classify();
   return format;
 }
 
-bool DateFormat::Take(const Token& token, bool fixed_width, std::string_view& text,
-                      Fields& fields) const {
-  if (!token.is_number()) {
+bool DateFormat::Take(const Token& token, std::string_view& text, Fields& fields) const {
+  if (!token.is_number) {
     switch (token.letter) {
       case 'M':
         return (fields.month = TakeName(kMonths, text) + 1) > 0;
@@ -157,7 +177,7 @@ bool DateFormat::Take(const Token& token, bool fixed_width, std::string_view& te
   }
   constexpr size_t kMaxDigits = 9;
   const std::string_view digits =
-      TakeDigits(text, fixed_width ? std::min<size_t>(token.count, kMaxDigits) : kMaxDigits);
+      TakeDigits(text, token.fixed_width ? std::min<size_t>(token.count, kMaxDigits) : kMaxDigits);
   const int value = ValueOf(digits);
   const auto set = [&](int& field, int least, int most) {
     field = value;
@@ -195,17 +215,28 @@ bool DateFormat::Take(const Token& token, bool fixed_width, std::string_view& te
 
 std::optional<int64_t> DateFormat::Parse(std::string_view text) const {
   Fields fields;
-  for (const Token& token : tokens_) {
+  std::span<const Token> tokens = tokens_;
+  const bool may_be_standard =
+      is_standard_ && text.size() >= kStandardBytes && text[10] == tokens[5].literal;
+  const auto standard =
+      may_be_standard ? ParseTimestamp(text.substr(0, kStandardBytes)) : std::nullopt;
+  if (standard) {
+    tokens = tokens.subspan(kStandardTokens);
+    text.remove_prefix(kStandardBytes);
+  }
+  for (const Token& token : tokens) {
     if (token.letter == 0) {
       if (!text.starts_with(token.literal)) return std::nullopt;
       text.remove_prefix(1);
-    } else if (!Take(token, &token != &tokens_.back() && (&token)[1].is_number(), text, fields)) {
+    } else if (!Take(token, text, fields)) {
       return std::nullopt;
     }
   }
+  if (!text.empty()) return std::nullopt;
+  if (standard) return (standard->seconds - fields.zone_seconds) * kMicrosPerSecond + fields.micros;
   const chrono::year year(fields.year);
   const auto date = year / fields.month / fields.day;
-  if (!text.empty() || !date.ok() || (fields.day_of_year == 366 && !year.is_leap())) {
+  if (!date.ok() || (fields.day_of_year == 366 && !year.is_leap())) {
     return std::nullopt;
   }
   const chrono::sys_days day = fields.day_of_year == 0 ? chrono::sys_days(date)
@@ -236,8 +267,8 @@ void DateFormat::Write(int64_t micros, ByteBuffer& out) const {
         number(static_cast<int>(date.year()) % (token.count == 2 ? 100 : 10'000));
         break;
       case 'M':
-        token.is_number() ? number(unsigned{date.month()})
-                          : name(kMonths[unsigned{date.month()} - 1]);
+        token.is_number ? number(unsigned{date.month()})
+                        : name(kMonths[unsigned{date.month()} - 1]);
         break;
       case 'd':
         number(unsigned{date.day()});

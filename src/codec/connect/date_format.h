@@ -33,13 +33,18 @@ class DateFormat {
     int count = 0;
     char literal = 0;
 
-    bool is_number() const;
+    bool is_number = false;
+    /// A number that another follows at once has exactly `count` digits.
+    bool fixed_width = false;
   };
   struct Fields;
 
-  bool Take(const Token& token, bool fixed_width, std::string_view& text, Fields& fields) const;
+  void Classify();
+  bool Take(const Token& token, std::string_view& text, Fields& fields) const;
 
   std::vector<Token> tokens_;
+  /// It begins as RFC 3339 does, up to the seconds, and has at most a fraction and a zone after.
+  bool is_standard_ = false;
   /// Two digits name one of the hundred years from this one.
   int first_short_year_ = 0;
 };

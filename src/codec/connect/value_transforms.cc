@@ -163,7 +163,11 @@ Refusal CastTimeToText(Cell& cell, Arena& arena) {
 
 Refusal CastToText(Cell& cell, Arena& arena) {
   if (cell.is_time()) return CastTimeToText(cell, arena);
-  if (cell.kind == Kind::kReal) {
+  if (cell.kind == Kind::kInteger) {
+    std::array<char, 20> digits{};
+    cell = Cell::Text(
+        arena.Copy({digits.data(), std::to_chars(digits.begin(), digits.end(), cell.integer).ptr}));
+  } else if (cell.kind == Kind::kReal) {
     cell = Cell::Text(cell.type == Type::kFloat32 ? JavaText(static_cast<float>(cell.real), arena)
                                                   : JavaText(cell.real, arena));
   } else if (cell.kind != Kind::kText) {
