@@ -39,6 +39,7 @@ def _pipeline(run: Run, source_keys: str, sql: str) -> list[object]:
         [sink.output]
         from = "totals"
         topic = "{run.name}"
+        key = ["id"]
         '''
     return [TAILRACE, "run", run.write_pipeline(sections, tuned=False)]
 
