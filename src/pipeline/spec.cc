@@ -286,6 +286,8 @@ class SpecChecker {
   }
 
   void CheckTableSink(const SinkSpec& sink) {
+    problems_.Check({"sink", sink.name, "partition_by"},
+                    Lake::CheckPartitioning(sink.partition_by));
     if (!spec_.lake && !problems_.Concern({"lake"})) {
       problems_.Add({"sink", sink.name, "table"},
                     "a table needs a lake. Add [lake] with `catalog` and `data`");
