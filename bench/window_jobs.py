@@ -41,12 +41,14 @@ SESSION = Windowing(
     "session(clicks, INTERVAL 30 SECOND)",
     """
     WITH marked AS (
-        SELECT *, ts - lag(ts) OVER (PARTITION BY user_id ORDER BY ts) >= INTERVAL 30 SECOND AS opens
+        SELECT *,
+            ts - lag(ts) OVER (PARTITION BY user_id ORDER BY ts) >= INTERVAL 30 SECOND AS opens
         FROM clicks),
     numbered AS (
         SELECT *, count(*) FILTER (opens) OVER (PARTITION BY user_id ORDER BY ts) AS visit
         FROM marked)
-    SELECT *, min(ts) OVER same AS window_start, max(ts) OVER same + INTERVAL 30 SECOND AS window_end
+    SELECT *, min(ts) OVER same AS window_start,
+        max(ts) OVER same + INTERVAL 30 SECOND AS window_end
     FROM numbered WINDOW same AS (PARTITION BY user_id, visit)""",
 )
 
