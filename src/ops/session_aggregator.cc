@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <functional>
-#include <queue>
 #include <utility>
 
 #include <arrow/array.h>
 
+#include "ops/deadlines.h"
 #include "ops/grouping.h"
 #include "ops/state_batches.h"
 #include "record/key_table.h"
@@ -83,8 +82,8 @@ class SessionAggregator final : public StatefulProcessor {
 
   int64_t state_bytes() const override {
     return keys_.memory_bytes() + accumulators_.memory_bytes() + unsaved_.memory_bytes() +
+           deadlines_.memory_bytes() +
            static_cast<int64_t>(sessions_.capacity() * sizeof(Session) +
-                                timers_.size() * sizeof(Timer) +
                                 (latest_.capacity() + free_.capacity()) * sizeof(uint32_t));
   }
 
@@ -97,10 +96,6 @@ class SessionAggregator final : public StatefulProcessor {
     uint32_t earlier = kNone;  ///< Once it has joined another, that one.
     uint32_t later = kNone;
   };
-
-  /// Each session has one, at or before its end. It is not moved as the session grows, but set
-  /// again when it fires too early. An id is reused only after its timer has fired.
-  using Timer = std::pair<int64_t, uint32_t>;
 
   struct Columns {
     std::vector<int64_t> starts_us;
@@ -196,7 +191,7 @@ class SessionAggregator final : public StatefulProcessor {
     }
     (session.later == kNone ? latest_[session.key] : sessions_[session.later].earlier) = id;
     if (session.earlier != kNone) sessions_[session.earlier].later = id;
-    timers_.emplace(session.end_us, id);
+    deadlines_.Add(session.end_us, id);
     return id;
   }
 
@@ -210,17 +205,16 @@ class SessionAggregator final : public StatefulProcessor {
 
   std::vector<uint32_t> TakeClosed(int64_t watermark_us) {
     std::vector<uint32_t> closed;
-    while (!timers_.empty() && timers_.top().first <= watermark_us) {
-      const auto [due_us, id] = timers_.top();
-      timers_.pop();
+    for (const uint32_t id : deadlines_.TakeDue(watermark_us)) {
       if (sessions_[id].key == kNone) {
         free_.push_back(id);
-      } else if (sessions_[id].end_us > due_us) {
-        timers_.emplace(sessions_[id].end_us, id);
+      } else if (sessions_[id].end_us > watermark_us) {
+        deadlines_.Add(sessions_[id].end_us, id);
       } else {
         closed.push_back(id);
       }
     }
+    std::ranges::sort(closed, {}, [this](uint32_t id) { return sessions_[id].end_us; });
     return closed;
   }
 
@@ -240,7 +234,9 @@ class SessionAggregator final : public StatefulProcessor {
   std::vector<uint32_t> latest_;  // By key.
   std::vector<Session> sessions_;
   std::vector<uint32_t> free_;
-  std::priority_queue<Timer, std::vector<Timer>, std::greater<>> timers_;
+  // Each session has one, at or before its end. It is not moved as the session grows, but set again
+  // when it falls due too early. An id is reused only after that.
+  Deadlines deadlines_;
   Accumulators accumulators_;
   GroupSet unsaved_;
 };

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "sql/scope.h"
 #include "sql/stream_functions.h"
 #include "sql/timing.h"
 #include "tailrace/ops/rank.h"
@@ -23,16 +24,6 @@ using duck::Tree;
 constexpr const char* kRankColumn = "__rank";
 constexpr std::string_view kExample =
     "QUALIFY row_number() OVER (PARTITION BY window_start ORDER BY total DESC) <= 3";
-
-/// Outside subqueries.
-std::vector<const Tree*> NodesIn(const Tree& tree, const char* key, std::string_view value) {
-  std::vector<const Tree*> found;
-  duck::Walk(tree, [&](const Tree& node) {
-    if (TextOf(node, key) == value) found.push_back(&node);
-    return !node.contains("cte_map");
-  });
-  return found;
-}
 
 bool IsStar(const Tree& item) { return !NodesIn(item, "class", "STAR").empty(); }
 
@@ -91,7 +82,8 @@ class RankLowering {
       return Misused(*windows[0], "with no ORDER BY, chance would decide which rows are kept");
     }
     if (const auto found = NodesIn(*windows[0], "class", "COLLATE"); !found.empty()) {
-      return planner_.Fault(*found[0], "a ranking cannot use COLLATE. Use lower() or strip_accents()");
+      return planner_.Fault(*found[0],
+                            "a ranking cannot use COLLATE. Use lower() or strip_accents()");
     }
     for (const char* function : {"unnest", "unlist"}) {
       const auto found = NodesIn(select["select_list"], "function_name", function);
@@ -182,8 +174,10 @@ class RankLowering {
         const Tree& rank = condition[reversed ? "right" : "left"];
         const Tree number =
             condition[reversed ? "left" : "right"].value("/value/value"_json_pointer, Tree());
-        if (!allowed->above && rank == duck::ColumnRef({kRankColumn}) && number.is_number_integer()) {
-          const int64_t most = std::max<int64_t>(number.get<int64_t>(), 0) - (allowed->equal ? 0 : 1);
+        if (!allowed->above && rank == duck::ColumnRef({kRankColumn}) &&
+            number.is_number_integer()) {
+          const int64_t most =
+              std::max<int64_t>(number.get<int64_t>(), 0) - (allowed->equal ? 0 : 1);
           limit = std::min(limit.value_or(most), most);
           if (allowed->below || most == 1) continue;
         }
@@ -191,7 +185,8 @@ class RankLowering {
       options_.rank_column = kRankColumn;
       filters.push_back(std::move(condition));
     }
-    if (!limit) return Misused(qualify, "this sets no limit on the rank, so it would keep every row");
+    if (!limit)
+      return Misused(qualify, "this sets no limit on the rank, so it would keep every row");
     options_.limit = *limit;
     return filters;
   }
@@ -228,9 +223,9 @@ class RankLowering {
     bool redefined = false;
     for (const Tree& item : visible_items_) {
       std::string own = Lower(TextOf(item, "alias"));
-      redefined |= IsRead(name) && (own == name || Has(item, "replace_list") ||
-                                    Has(item, "rename_list") ||
-                                    (IsStar(item) && TextOf(item, "class") != "STAR"));
+      redefined |=
+          IsRead(name) && (own == name || Has(item, "replace_list") || Has(item, "rename_list") ||
+                           (IsStar(item) && TextOf(item, "class") != "STAR"));
       if (own.empty() && Has(item, "column_names")) {
         own = Lower(item["column_names"].back().get<std::string>());
         redefined |= own == name;
@@ -304,9 +299,10 @@ arrow::Status LowerRanking(Planner& planner, Tree& select) {
   if (Has(select, "qualify")) return RankLowering(planner, select).Run(select);
   const auto ranks = NodesIn(select["select_list"], "type", "WINDOW_ROW_NUMBER");
   if (ranks.empty()) return arrow::Status::OK();
-  return planner.Fault(*ranks[0], fmt::format("the window function row_number() cannot stream "
-                                              "without a limit in the same SELECT. Add one, as in {}",
-                                              kExample));
+  return planner.Fault(*ranks[0],
+                       fmt::format("the window function row_number() cannot stream "
+                                   "without a limit in the same SELECT. Add one, as in {}",
+                                   kExample));
 }
 
 }  // namespace tailrace::sql

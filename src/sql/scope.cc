@@ -40,6 +40,15 @@ bool Contains(const Tree& tree, const std::function<bool(const Tree&)>& test) {
   return found;
 }
 
+std::vector<const Tree*> NodesIn(const Tree& tree, const char* key, std::string_view value) {
+  std::vector<const Tree*> found;
+  Contains(tree, [&](const Tree& node) {
+    if (TextOf(node, key) == value) found.push_back(&node);
+    return false;
+  });
+  return found;
+}
+
 void Replace(Tree& tree, Tree expression) {
   expression["alias"] = TextOf(tree, "alias");
   tree = std::move(expression);

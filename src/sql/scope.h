@@ -16,6 +16,10 @@ namespace tailrace::sql {
 /// Whether `test` holds for any part of `tree` outside its subqueries.
 bool Contains(const duck::Tree& tree, const std::function<bool(const duck::Tree&)>& test);
 
+/// The parts of `tree`, outside its subqueries, whose `key` is `value`.
+std::vector<const duck::Tree*> NodesIn(const duck::Tree& tree, const char* key,
+                                       std::string_view value);
+
 /// Puts `expression` in the place of `tree`, under its alias.
 void Replace(duck::Tree& tree, duck::Tree expression);
 
