@@ -12,11 +12,11 @@
 namespace tailrace {
 namespace {
 
-// How many records an origin may be ahead of the slowest. Another process's progress shows only
+// How many rows an origin may be ahead of the slowest. Another process's progress shows only
 // with its commits, and one with nothing to read may take until it is idle.
-constexpr int64_t kLeadRecords = 32'000;
-constexpr int64_t kLeadOverRemoteRecords = 250'000;
-constexpr int64_t kLeadOverQuietRecords = 1'000'000;
+constexpr int64_t kLeadRows = 32'000;
+constexpr int64_t kLeadOverRemoteRows = 250'000;
+constexpr int64_t kLeadOverQuietRows = 1'000'000;
 
 int64_t WatermarkOf(const OriginTime& time) { return time.progress.watermark_us; }
 int64_t DrainedOf(const OriginTime& time) { return time.progress.drained_us; }
@@ -43,7 +43,8 @@ void AddSourcesBehind(const Topology& topology, int node, std::set<int>& sources
 
 }  // namespace
 
-arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology, const std::string& pipeline) {
+arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology,
+                                               const std::string& pipeline) {
   const auto& entries = topology.entries();
   std::map<std::string, std::set<int>> by_node;
   for (int index = 0; index < std::ssize(entries); ++index) {
@@ -75,7 +76,8 @@ arrow::Result<OriginClocks> OriginClocks::Make(const Topology& topology, const s
 }
 
 bool OriginClocks::Reads(int source, const std::string& topic) const {
-  return Follows(source) && !internal_topics_.contains(topic) && sources_.at(source).matcher.Matches(topic);
+  return Follows(source) && !internal_topics_.contains(topic) &&
+         sources_.at(source).matcher.Matches(topic);
 }
 
 bool OriginClocks::has_remote() const {
@@ -167,7 +169,7 @@ void OriginClocks::Observe(const TopicPartition& origin, const std::map<int, int
     Raise(lane.progress.watermark_us,
           latest->second - sources_.at(source).time->max_delay_ms * 1000);
     // Small batches share an entry, so that the queue stays short while another origin is stuck.
-    if (lane.batches.empty() || lane.batches.back().second >= kLeadRecords / 32) {
+    if (lane.batches.empty() || lane.batches.back().second >= kLeadRows / 32) {
       lane.batches.emplace_back(0, 0);
     }
     lane.batches.back() = {WatermarkOf(lane), lane.batches.back().second + records};
@@ -292,12 +294,12 @@ std::set<TopicPartition> OriginClocks::Ahead(const ReadingOf& reading, bool heed
            lane.batches.pop_front()) {
         lane.records -= lane.batches.front().second;
       }
-      if (found == slowest.end() || lane.records <= kLeadRecords) {
+      if (found == slowest.end() || lane.records <= kLeadRows) {
         far = false;
       } else if (!origins_.at(*found->second.origin).held) {
-        far &= lane.records > kLeadOverRemoteRecords;
+        far &= lane.records > kLeadOverRemoteRows;
       } else if (reading(*found->second.origin).unread == 0) {
-        far &= lane.records > kLeadOverQuietRecords;
+        far &= lane.records > kLeadOverQuietRows;
       }
     }
     if (far) ahead.insert(name);

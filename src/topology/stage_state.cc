@@ -340,7 +340,12 @@ arrow::Status StageState::Deliver(const Job& job) {
   dirty_ = true;
   delivered_[origin] = job.input[job.input.size() - 1].offset;
   ARROW_RETURN_NOT_OK(flow_->Deliver(job));
-  clocks_.Observe(origin, job.latest_us, job.input.size(), now_ms());
+  // Rows are what takes state, and one record may hold thousands.
+  int64_t rows = job.input.size();
+  for (const Job::Feed& feed : job.feeds) {
+    if (feed.decoded.rows) rows = std::max(rows, feed.decoded.rows->num_rows());
+  }
+  clocks_.Observe(origin, job.latest_us, rows, now_ms());
   return flow_->Advance(origin.partition);
 }
 
