@@ -8,6 +8,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "base/secret_scope.h"
 #include "base/text.h"
 
 namespace tailrace {
@@ -21,6 +22,14 @@ struct Secrets {
 Secrets& AllSecrets() {
   static Secrets secrets;
   return secrets;
+}
+
+/// Within a `SecretScope`, a copy of them that is this thread's own.
+thread_local std::vector<std::string>* scoped_secrets = nullptr;
+
+/// Under their mutex.
+std::vector<std::string>& SecretsInForce() {
+  return scoped_secrets ? *scoped_secrets : AllSecrets().longest_first;
 }
 
 struct Output {
@@ -56,9 +65,17 @@ void SetLogHandler(std::function<void(LogLevel, std::string_view)> handler) {
   LogOutput().handler = std::move(handler);
 }
 
+SecretScope::SecretScope() {
+  const std::scoped_lock lock(AllSecrets().mutex);
+  secrets_ = AllSecrets().longest_first;
+  scoped_secrets = &secrets_;
+}
+
+SecretScope::~SecretScope() { scoped_secrets = nullptr; }
+
 void RegisterSecret(std::string_view secret) {
   const std::scoped_lock lock(AllSecrets().mutex);
-  auto& secrets = AllSecrets().longest_first;
+  auto& secrets = SecretsInForce();
   if (secret.empty() || std::ranges::contains(secrets, secret)) return;
   secrets.emplace_back(secret);
   std::ranges::sort(secrets, std::greater(), &std::string::size);
@@ -68,7 +85,7 @@ std::string Redact(std::string_view text) {
   constexpr std::string_view kMask = "***";
   std::string result(text);
   const std::scoped_lock lock(AllSecrets().mutex);
-  for (const std::string& secret : AllSecrets().longest_first) {
+  for (const std::string& secret : SecretsInForce()) {
     for (size_t at = result.find(secret); at != std::string::npos;
          at = result.find(secret, at + kMask.size())) {
       result.replace(at, secret.size(), kMask);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/secret_scope.h"
 #include "base/text.h"
 #include "http/connect_plugins.h"
 #include "pipeline/connect/compile.h"
@@ -126,6 +127,12 @@ class ConnectApi::Call {
     return body;
   }
 
+  /// A config that never runs must not leave its passwords masked in every later message.
+  std::vector<connect::Remark> FaultsOf(const Properties& config) const {
+    const SecretScope scope;
+    return Compile(config, worker_.settings(), connect::Author::kCaller).faults;
+  }
+
   bool Asks(const std::string& parameter, const std::string& word) const {
     return std::ranges::any_of(request_.query, [&](const auto& pair) {
       return pair.first == parameter && Lower(pair.second) == word;
@@ -204,8 +211,7 @@ class ConnectApi::Call {
                                      Quoted(name_), connect::kConnectorClass));
     }
     config.try_emplace("connector.class", name_);
-    return Reply(
-        Validation(config, Compile(config, worker_.settings(), connect::Author::kCaller).faults));
+    return Reply(Validation(config, FaultsOf(config)));
   }
 
   Response List() {
@@ -229,7 +235,7 @@ class ConnectApi::Call {
       return Refuse(
           400, fmt::format("the config's name differs from the connector's, {}", Quoted(name_)));
     }
-    const auto faults = Compile(config, worker_.settings(), connect::Author::kCaller).faults;
+    const auto faults = FaultsOf(config);
     if (!faults.empty()) {
       std::string message =
           fmt::format("Connector configuration is invalid and contains the following {} error(s):",

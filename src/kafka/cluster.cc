@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "kafka/client.h"
+#include "kafka/topic_settings.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -236,6 +237,12 @@ class RealCluster : public Cluster {
   }
 
   arrow::Result<TopicRules> RulesOf(const std::string& topic) override {
+    ARROW_ASSIGN_OR_RAISE(Properties settings, SettingsOf(topic));
+    if (settings.empty()) return TopicRules();
+    return RulesFrom(std::move(settings));
+  }
+
+  arrow::Result<Properties> SettingsOf(const std::string& topic) {
     Properties settings;
     const std::string action = "read the settings of topic " + Quoted(topic);
     const Owned<rd_kafka_ConfigResource_t, rd_kafka_ConfigResource_destroy> request(
@@ -247,7 +254,7 @@ class RealCluster : public Cluster {
       rd_kafka_DescribeConfigs(handle(), &requests, 1, how, to);
     });
     if (FailureOf(event.status()) == Failure::kRetryable) return event.status();
-    if (!event.ok()) return TopicRules();
+    if (!event.ok()) return settings;
     for (const auto* found : ArrayOf(rd_kafka_DescribeConfigs_result_resources, event->get())) {
       const auto code = rd_kafka_ConfigResource_error(found);
       if (IsOutage(code)) return client_->Failed(action, code);
@@ -256,7 +263,7 @@ class RealCluster : public Cluster {
         if (value != nullptr) settings[rd_kafka_ConfigEntry_name(entry)] = value;
       }
     }
-    return RulesFrom(std::move(settings));
+    return settings;
   }
 
  private:
@@ -368,6 +375,12 @@ arrow::Result<std::unique_ptr<Cluster>> MakeCluster(const ClientOptions& options
   ARROW_ASSIGN_OR_RAISE(auto client, kafka::Client::Make(RD_KAFKA_PRODUCER, options,
                                                          {{"allow.auto.create.topics", "false"}}));
   return std::make_unique<kafka::RealCluster>(options, std::move(client));
+}
+
+arrow::Result<std::map<std::string, std::string>> kafka::ReadTopicSettings(
+    const ClientOptions& options, const std::string& topic) {
+  ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(options));
+  return static_cast<RealCluster&>(*cluster).SettingsOf(topic);
 }
 
 std::vector<TopicPartition> PartitionsOf(const std::map<std::string, TopicInfo>& topics) {

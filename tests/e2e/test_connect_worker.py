@@ -98,6 +98,8 @@ def test_validate_and_create_name_every_fault(worker, sink):
     wrong = {"key.converter": "a.Xml", "transforms": "x", "transforms.x.type": "a.Hash", "zzz": "1"}
     config = sink(wrong).config
     assert errors_of(ours, config).keys() == {"key.converter", "transforms.x.type", "zzz"}
+    # A password that was only validated is not masked afterwards.
+    errors_of(ours, config | {"consumer.override.ssl.key.password": "a.Xml"})
     status, reply = ours.call("PUT", "/connectors/n/config", config)
     assert status == 400
     assert all(name in reply["message"] for name in ("3 error(s)", "a.Xml", "a.Hash", "zzz"))
@@ -204,12 +206,13 @@ def test_no_pattern_holds_the_worker_up(worker, sink):
         assert bool(errors_of(ours, config | routers)) == (regex != r"(a*)*b")
 
 
-def test_a_topic_of_configs_that_could_expire_is_refused(kafka, tailrace, tmp_path):
+@pytest.mark.parametrize("policy", ["delete", "compact,delete"])
+def test_a_topic_of_configs_that_could_expire_is_refused(kafka, tailrace, tmp_path, policy):
     group = unique_name("w")
-    kafka.create_topic(f"{group}-tailrace-connectors")
+    kafka.create_topic(f"{group}-tailrace-connectors", config={"cleanup.policy": policy})
     (tmp_path / "worker.properties").write_text(f"group.id={group}\nlisteners=http://127.0.0.1:0")
     flags = [*kafka.args, "--worker", "worker.properties"]
-    assert "not compacted" in tailrace.run("connect", *flags, exit_code=2).stderr
+    assert "could expire" in tailrace.run("connect", *flags, exit_code=2).stderr
 
 
 def test_a_web_page_cannot_call_it(worker, sink):

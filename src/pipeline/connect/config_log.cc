@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "kafka/topic_settings.h"
 #include "pipeline/connect/config_text.h"
 #include "pipeline/topic_reader.h"
 #include "tailrace/base/log.h"
@@ -73,10 +74,15 @@ class KafkaConfigLog final : public ConfigLog {
     if (topics.empty()) return Retryable("topic " + Quoted(place_.topic) + " is being made");
     id_ = topics.begin()->second.id;
     ARROW_ASSIGN_OR_RAISE(const TopicRules rules, cluster_->RulesOf(place_.topic));
-    if (!rules.needs_keys) {
+    ARROW_ASSIGN_OR_RAISE(auto settings, kafka::ReadTopicSettings(worker_.own, place_.topic));
+    // Settings may be unreadable for a moment after the topic is made.
+    if (settings.empty())
+      return Retryable("the settings of topic " + Quoted(place_.topic) +
+                       " cannot be read. The worker needs the right to describe them");
+    if (settings["cleanup.policy"] != "compact") {
       return ConfigFault("topic " + Quoted(place_.topic) +
-                         " is not compacted, or its settings may not be read, so its connectors "
-                         "could expire. Set its cleanup.policy to compact");
+                         " can delete old records, so its connectors could expire. Set its "
+                         "cleanup.policy to just compact");
     }
     ARROW_RETURN_NOT_OK(producer_->FitTopic(rules.max_message_bytes));
     ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_->OffsetsAt({place_}, kEarliestTime));
