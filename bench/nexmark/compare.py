@@ -50,8 +50,8 @@ class Comparison:
     def theirs(self, flink: Flink, directory: Path) -> Cost:
         def side(run: Run, pipeline: Path) -> Cost:
             path = pipeline.with_suffix(".sql")
-            address, state = self._kafka.address, run.directory / "checkpoints"
-            path.write_text(script(self._query, address, self._topics, run.name, self._want, state))
+            address = self._kafka.address
+            path.write_text(script(self._query, address, self._topics, run.name, self._want))
             return flink.run(path, self.records)
 
         return self._checked(side, directory)

@@ -14,21 +14,6 @@ from bench.topics import BATCHING
 from testbed.broker import JAVA, SHARE
 from testbed.program import ROOT
 
-_SETTINGS = {
-    "parallelism.default": "2",
-    "pipeline.object-reuse": "true",
-    "execution.checkpointing.mode": "EXACTLY_ONCE",
-    "execution.checkpointing.interval": f"{COMMIT_EVERY_MS}ms",
-    "restart-strategy.type": "none",
-    "taskmanager.memory.managed.size": "512m",
-    "table.exec.sink.upsert-materialize": "NONE",
-    # Flink listens on every interface unless these say otherwise.
-    "rest.bind-address": "127.0.0.1",
-    "jobmanager.bind-host": "127.0.0.1",
-    "taskmanager.bind-host": "127.0.0.1",
-    "rest.address": "127.0.0.1",
-    "taskmanager.host": "127.0.0.1",
-}
 _TYPES = {"VARCHAR": "STRING", "TIMESTAMP": "TIMESTAMP(3)", "HUGEINT": "BIGINT"}
 
 
@@ -44,12 +29,9 @@ def _statements(query: Query) -> list[str]:
     return [statement.strip() for statement in section.split(";")[:-1]]
 
 
-def script(
-    query: Query, brokers: str, topics: Mapping[str, str], output: str, want: Answer, state: Path
-) -> str:
+def script(query: Query, brokers: str, topics: Mapping[str, str], output: str, want: Answer) -> str:
     """The sources have the pipeline's columns and watermarks, and end where the topics do."""
-    settings = {**_SETTINGS, "execution.checkpointing.dir": state.as_uri()}
-    statements = [f"SET {name} = {value}" for name, value in settings.items()]
+    statements = ["SET table.exec.sink.upsert-materialize = NONE"]
     kafka = {"connector": "kafka", "properties.bootstrap.servers": brokers, "value.format": "json"}
     for name, source in query.sources.items():
         types = dict(column.split() for column in source["columns"])
@@ -105,5 +87,5 @@ class Flink:
 def started_flink(directory: Path) -> Iterator[Flink]:
     jars = SHARE / "flink"
     java = [JAVA, *JVM_FLAGS, f"-Djava.io.tmpdir={directory}", "-cp", f"{jars}:{jars}/*"]
-    with running([*java, "FlinkScripts"], directory) as process:
+    with running([*java, "FlinkScripts", COMMIT_EVERY_MS], directory) as process:
         yield Flink(process)

@@ -38,9 +38,8 @@ arrow::Result<BatchPtr> WithRowNumbers(const arrow::RecordBatch& rows) {
 }
 
 bool IsRootOf(const Exchange& exchange, const std::string& topic) {
-  return std::ranges::any_of(exchange.roots, [&](const Source& root) {
-    return TopicMatcher::Make(root)->Matches(topic);
-  });
+  return std::ranges::any_of(
+      exchange.roots, [&](const Source& root) { return TopicMatcher::Make(root)->Matches(topic); });
 }
 
 }  // namespace
@@ -187,9 +186,14 @@ arrow::Status Flow::Push(Edge edge, const BatchPtr& rows, const Place& place) {
   ARROW_ASSIGN_OR_RAISE(const auto* processors, parts_.processors(place.origin.partition));
   arrow::RecordBatchVector results;
   BadRows bad(place.records);
-  if (auto status = Bisect(*(*processors)[node], rows, results, bad); !status.ok()) {
-    return At(Describe(entry(node)), status);
+  const int64_t half = rows->num_rows() / 2;
+  const arrow::Status status =
+      Bisect(*(*processors)[node], rows, results, bad, /*may_split=*/half > 0);
+  if (status.IsCapacityError() && half > 0) {
+    ARROW_RETURN_NOT_OK(Push(edge, rows->Slice(0, half), place));
+    return Push(edge, rows->Slice(half), place);
   }
+  if (!status.ok()) return At(Describe(entry(node)), status);
   ARROW_RETURN_NOT_OK(Reject(node, bad));
   for (const BatchPtr& result : results) ARROW_RETURN_NOT_OK(Forward(node, result, place));
   return arrow::Status::OK();

@@ -7,16 +7,15 @@ import org.apache.flink.table.api.TableEnvironment;
 
 /** One topic to another, exactly once. Arguments: BROKERS INPUT OUTPUT COMMIT_MS PRODUCER_PROPERTY=VALUE... */
 final class FlinkJob {
-  /** `select` reads the table `clicks`. The output's column `record_key` is its key. */
-  static void run(String[] args, String inputColumns, String outputColumns, String select)
-      throws Exception {
+  /** What every Flink peer runs with. */
+  static Configuration settings(String commitMs) {
     var settings =
         Configuration.fromMap(
             Map.of(
                 "parallelism.default", "2",
                 "pipeline.object-reuse", "true",
                 "execution.checkpointing.mode", "EXACTLY_ONCE",
-                "execution.checkpointing.interval", args[3] + "ms",
+                "execution.checkpointing.interval", commitMs + "ms",
                 "restart-strategy.type", "none",
                 // Flink listens on every interface unless all three are set.
                 "rest.bind-address", "127.0.0.1",
@@ -28,7 +27,13 @@ final class FlinkJob {
     settings.setString("execution.checkpointing.dir", checkpoints.toUri().toString());
     settings.setString("taskmanager.memory.managed.size", "512m");
     settings.setString("table.local-time-zone", "UTC");
-    var tables = TableEnvironment.create(settings);
+    return settings;
+  }
+
+  /** `select` reads the table `clicks`. The output's column `record_key` is its key. */
+  static void run(String[] args, String inputColumns, String outputColumns, String select)
+      throws Exception {
+    var tables = TableEnvironment.create(settings(args[3]));
 
     String kafka =
         """

@@ -18,7 +18,7 @@ import org.apache.flink.table.functions.ScalarFunction;
 /**
  * Runs SQL scripts in one JVM, so that each finds it warm. A line of input is "RECORDS PATH". When
  * the script's job has ended, a line of output gives the records that it read per CPU-second, from
- * 30% to 90% of RECORDS.
+ * 30% to 90% of RECORDS. The one argument is the time between commits, in milliseconds.
  */
 public final class FlinkScripts {
   /** How often a character occurs in a text. */
@@ -60,7 +60,7 @@ public final class FlinkScripts {
   public static void main(String[] args) throws Exception {
     for (var input = new Scanner(System.in); input.hasNextLong(); ) {
       long records = input.nextLong();
-      TableResult job = start(Path.of(input.nextLine().strip()));
+      TableResult job = start(Path.of(input.nextLine().strip()), FlinkJob.settings(args[0]));
       var consumed = new HashMap<ObjectName, Double>();
       Sample first = reach(0.3 * records, job, consumed);
       Sample last = reach(0.9 * records, job, consumed);
@@ -70,8 +70,7 @@ public final class FlinkScripts {
     }
   }
 
-  private static TableResult start(Path script) throws IOException {
-    var settings = new Configuration();
+  private static TableResult start(Path script, Configuration settings) throws IOException {
     var statements = new ArrayList<String>();
     for (String statement : Files.readString(script).split(";\n")) {
       if (statement.startsWith("SET ")) {

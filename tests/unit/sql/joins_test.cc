@@ -308,14 +308,23 @@ TEST_F(Joins, RunFewerRecordsAtATimeWhereALookUpTableMultipliesThem) {
     forward.push_back(Ok(batch->SelectColumns({0})));
     return arrow::Status::OK();
   });
-  const Node joined = Ok(AddView(topology_, "v", "FROM a JOIN z USING (k)", relations_, lookups_));
-  Start(topology_.AddOperator("weigh", weigh, joined));
   std::vector<TestRecord> records(21, At(1, R"({"k":1})"));
   records[7] = At(1, R"({"k":2})");
-  Pipe("a", records);
-  EXPECT_EQ(Output().size(), 200);
-  EXPECT_LT(most_held, 70 << 20);
-  EXPECT_THAT(DrainReasons(*driver_), ElementsAre("v (look-up)@7 operator_failed"));
+  const Topology sources = topology_;
+  // Before and after a node with state.
+  for (const char* stream : {"a", "deduplicate((SELECT k, __offset AS n FROM a), '1 s', n)"}) {
+    SCOPED_TRACE(stream);
+    topology_ = sources;
+    const std::string sql = fmt::format("SELECT k, s FROM {} x JOIN z USING (k)", stream);
+    const Node joined = Ok(AddView(topology_, "v", sql, relations_, lookups_));
+    topology_.AddSink("sink", JsonSink(), topology_.AddOperator("weigh", weigh, joined));
+    driver_ = Ok(TestDriver::Make(topology_, {.repartitions = 1}));
+    Pipe("a", records);
+    Ok(driver_->CloseWindows());
+    EXPECT_EQ(Output().size(), 200);
+    EXPECT_LT(most_held, 70 << 20);
+    EXPECT_THAT(DrainReasons(*driver_), ElementsAre(testing::EndsWith("operator_failed")));
+  }
 }
 
 TEST_F(Joins, TakeNoCheckpointOfOtherColumnsOrAnotherOrder) {
