@@ -41,6 +41,10 @@ void SortNumbers(std::vector<RowNumber>& rows) {
 
 }  // namespace
 
+ChangeName NameOf(const ChangeBatch& batch, int32_t item) {
+  return {std::string(batch.keys[item]), batch.sequences ? (*batch.sequences)[item] : std::nullopt};
+}
+
 /// Plays the changes one by one, so that the outcome does not depend on where commits fall.
 class Resolution::Resolver {
  public:
@@ -119,7 +123,8 @@ class Resolution::Resolver {
       if (ids_[item] == versions_.size()) LookUp(batch.keys[item], batch.keys.hash(item));
     }
     const Horizon horizon = HorizonOf(number, truncated_at);
-    for (int32_t step = 0; step < count; ++step) {
+    const auto steps = batch.order.empty() ? count : static_cast<int32_t>(batch.order.size());
+    for (int32_t step = 0; step < steps; ++step) {
       const int32_t item = batch.order.empty() ? step : batch.order[step];
       const auto sequence = batch.sequences ? (*batch.sequences)[item] : std::nullopt;
       if (sequence && *sequence < horizon.past) {
@@ -182,11 +187,12 @@ class Resolution::Resolver {
 
   void Upsert(uint32_t id, size_t batch, int32_t row) {
     const Version old = versions_[id];
+    if (old == 0 && IsMarked(changes_.batches[batch].has_placeholder.get(), row)) {
+      out_.baseless_.insert(NameOf(changes_.batches[batch], row));
+      return;
+    }
     const int64_t upsert = out_.firsts_[batch] + row;
     if (!out_.bases_.empty()) out_.bases_[upsert] = old;
-    if (old == 0 && IsMarked(changes_.batches[batch].has_placeholder.get(), row)) {
-      ++out_.placeholders_;
-    }
     stands_[upsert] = 1;
     Replace(id, -upsert - 1);
   }

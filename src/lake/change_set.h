@@ -4,6 +4,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include <arrow/result.h>
@@ -25,7 +27,7 @@ struct ChangeBatch {
   EncodedKeys keys;
   /// Likewise. Null unless they are a change stream's.
   std::shared_ptr<arrow::Int64Array> sequences;
-  /// Indexes of `keys`, in the order in which they apply. Empty if that is ascending.
+  /// Indexes of `keys`, in the order in which they apply. Empty if all do, ascending.
   std::vector<int32_t> order;
   /// By column id: true in the rows that keep the stored value. Null if all do.
   std::map<int64_t, ArrayPtr> keeps;
@@ -35,6 +37,10 @@ struct ChangeBatch {
   ArrayPtr has_placeholder;
   std::optional<LatestChange> latest;
 };
+
+/// Tells a change from others when its record is read again: its key, and its place in the log.
+using ChangeName = std::pair<std::string, std::optional<int64_t>>;
+ChangeName NameOf(const ChangeBatch& batch, int32_t item);
 
 struct Truncation {
   /// How many batches come before it.
@@ -71,8 +77,8 @@ class Resolution {
   bool keys_have_died() const { return keys_have_died_; }
   /// Changes that came after a truncate, but were made before it.
   int64_t outdated() const { return outdated_; }
-  /// Upserts with a placeholder, but no row to take the value from.
-  int64_t placeholders() const { return placeholders_; }
+  /// Upserts with a placeholder, but no row to take the value from. They are left out.
+  const std::set<ChangeName>& baseless() const { return baseless_; }
   /// With `order_by`: of each batch's rows.
   const Ranks& ranks(int32_t batch) const { return ranks_[batch]; }
 
@@ -104,7 +110,7 @@ class Resolution {
   std::vector<Ranks> ranks_;
   bool keys_have_died_ = false;
   int64_t outdated_ = 0;
-  int64_t placeholders_ = 0;
+  std::set<ChangeName> baseless_;
 };
 
 }  // namespace tailrace::lake

@@ -99,17 +99,6 @@ arrow::Status KeyedCommit::ReadTruncate(Transaction& transaction) {
   return arrow::Status::OK();
 }
 
-void KeyedCommit::LogOddChanges() const {
-  const auto log = [&](LogLevel level, int64_t count, std::string_view what) {
-    if (count > 0) Log(level, fmt::format("table {}: {} {}", Quoted(table().name), count, what));
-  };
-  log(LogLevel::kInfo, resolution_->outdated(),
-      "changes are left out, since a truncate overtook them");
-  log(LogLevel::kWarning, resolution_->placeholders(),
-      "updates left out an unchanged value that the table never had, so it holds Debezium's "
-      "placeholder. Set REPLICA IDENTITY FULL on the database's table");
-}
-
 arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
   const bool was_built = index().is_built();
   const int64_t began_ms = catalog_.clock().SteadyMs();
@@ -126,6 +115,12 @@ arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
   losses_.clear();
   ARROW_ASSIGN_OR_RAISE(Resolution resolution,
                         Resolution::Make(changes_, index(), table(), truncated_at_));
+  if (!resolution.baseless().empty()) {
+    // This commit's rejects are sealed, so their records must be read again.
+    legacy_->baseless = resolution.baseless();
+    return Stale(fmt::format("table {} has no row for {} updates that leave a value out",
+                             Quoted(table().name), resolution.baseless().size()));
+  }
   if (!earlier || !earlier->WritesSameAs(resolution)) {
     files_.clear();
     places_.clear();
@@ -191,7 +186,11 @@ arrow::Result<bool> KeyedCommit::Prepare() {
   // In a busy lake, the id is not worth guessing.
   if (legacy_->was_undisturbed) ARROW_RETURN_NOT_OK(WriteDeletions(expected_snapshot_));
   ARROW_RETURN_NOT_OK(FinishFiles());
-  LogOddChanges();
+  if (resolution_->outdated() > 0) {
+    Log(LogLevel::kInfo,
+        fmt::format("table {}: {} changes are left out, since a truncate overtook them",
+                    Quoted(table().name), resolution_->outdated()));
+  }
   return !files_.empty() || !resolution_->dead().empty() || !changes_.truncations.empty();
 }
 

@@ -19,11 +19,13 @@ arrow::Status StoreTruncate(Transaction& transaction, const std::string& table, 
 /// that stand, and a delete by position of those that they replace.
 class KeyedCommit {
  public:
-  /// What one commit leaves for the next. Only a commit looks inside.
+  /// What one commit leaves for the next.
   struct Legacy {
     std::unique_ptr<TableIndex> index;
     /// Whether no other writer took the snapshot id that it had expected.
     bool was_undisturbed = true;
+    /// What made it stale, for the writer to reject once it has gone back.
+    std::set<ChangeName> baseless;
   };
 
   /// `catalog` and `pool`, which may be null, must outlive it.
@@ -56,7 +58,6 @@ class KeyedCommit {
 
   arrow::Result<TableIndex::Listing> Look(Transaction& transaction);
   arrow::Status ReadTruncate(Transaction& transaction);
-  void LogOddChanges() const;
   arrow::Status Resolve(TableIndex::Listing listing);
   arrow::Status WriteDeletions(int64_t snapshot);
   arrow::Status FinishFiles();

@@ -24,6 +24,11 @@ namespace {
 constexpr size_t kMaxFitters = 16;
 /// What resolving one change takes, beside its row.
 constexpr int64_t kBytesPerChange = 80;
+/// Past this many, earlier ones are forgotten, and found again if need be.
+constexpr size_t kMaxBaseless = 1 << 20;
+constexpr std::string_view kNoRowToKeepFrom =
+    "the event leaves out a value that was unchanged, and the table has no row for its key. Set "
+    "REPLICA IDENTITY FULL on the database's table, and update the row again";
 
 arrow::Status MixedUse() {
   return ConfigFault(
@@ -254,6 +259,20 @@ arrow::Result<Faults> TableWriter::AddChanges(const BatchPtr& rows, const Keying
   if (!batch.rows)
     batch.rows = arrow::RecordBatch::Make(arrow::schema({}), 0, arrow::ArrayVector());
   batch.order = OrderOf(upserts, deletes);
+  if (batch.has_placeholder && !baseless_.empty()) {
+    if (batch.order.empty()) {
+      batch.order.resize(count);
+      std::ranges::iota(batch.order, 0);
+    }
+    std::erase_if(batch.order, [&](int32_t item) {
+      const bool is_baseless = item < std::ssize(upserts) &&
+                               IsMarked(batch.has_placeholder.get(), item) &&
+                               baseless_.contains(NameOf(batch, item));
+      if (is_baseless) faults.Add(upserts[item], Reason::kMissingValue, kNoRowToKeepFrom);
+      return is_baseless;
+    });
+    if (batch.order.empty()) return InOrder(faults);
+  }
   batch.destination = destination_;
   batch.latest = LatestChangeOf(*rows);
   backlog_.rows += count;
@@ -302,6 +321,8 @@ arrow::Result<bool> TableWriter::HasRows() {
 void TableWriter::Forget() {
   destination_.reset();
   changes_ = {};
+  if (baseless_.size() > kMaxBaseless) baseless_.clear();
+  baseless_.merge(std::exchange(legacy_->baseless, {}));
   fixed_.clear();
   fitters_.clear();
 }

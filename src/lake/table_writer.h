@@ -75,6 +75,8 @@ class TableWriter final : public Sink {
   bool appends_ = false;
   std::optional<Keying> keying_;
   ChangeSet changes_;
+  /// Changes that a commit found to have no row to keep their unchanged values from.
+  std::set<ChangeName> baseless_;
   const std::shared_ptr<KeyedCommit::Legacy> legacy_ = std::make_shared<KeyedCommit::Legacy>();
 };
 

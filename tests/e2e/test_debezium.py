@@ -72,19 +72,19 @@ def test_an_unavailable_value_keeps_the_stored_one(mirror, lake):
     job = mirror()
     job.run(*(event("c", n, n, body=f"long {n}", tags=["a"], v=0) for n in (1, 2)))
     kept = {"body": UNAVAILABLE, "tags": [UNAVAILABLE]}
-    run = job.run(
+    job.run(
         event("u", 3, 1, **kept, v=1),
         event("u", 4, 2, body="new", tags=[UNAVAILABLE], v=1),
         event("u", 5, 2, **kept),
         event("u", 6, 3, body=UNAVAILABLE, v=1),
         event("c", 7, 4, body=UNAVAILABLE),
+        event("u", 8, 3, body=UNAVAILABLE, v=2),
     )
-    assert "1 updates left out an unchanged value" in run.stderr
-    assert_rejects(lake, (6, "missing_value", "a new key"))
+    no_row = ("missing_value", "has no row for its key")
+    assert_rejects(lake, (5, *no_row), (6, "missing_value", "a new key"), (7, *no_row))
     assert rows(lake, "id, body, tags, v") == [
         (1, "long 1", '["a"]', 1),
         (2, "new", '["a"]', None),
-        (3, UNAVAILABLE, None, 1),
     ]
 
 
