@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <span>
 
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
@@ -170,7 +171,9 @@ arrow::Result<std::shared_ptr<CheckpointStore>> StoreFor(const PipelineSpec& spe
   for (const Topology::Entry& entry : stage.topology.entries()) {
     const auto* source = RoleOf<Source>(entry);
     if (!source) continue;
-    for (const Source& root : source->exchange ? source->exchange->roots : std::vector{*source}) {
+    using Sources = std::span<const Source>;
+    const auto roots = source->exchange ? Sources(source->exchange->roots) : Sources(source, 1);
+    for (const Source& root : roots) {
       constexpr int32_t kGuess = 4;
       partitions = std::max(partitions, root.partitions > 0 ? root.partitions : kGuess);
     }
