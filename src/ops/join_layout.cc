@@ -48,7 +48,9 @@ arrow::Result<TypePtr> ComparedAs(const TypePtr& left, const TypePtr& right) {
                                                SqlTypeName(*left), SqlTypeName(*right)));
   if (!duck::Scalar::Make("l = r", pair).ok()) return refusal;
   // Text is read as the other side's type.
-  const auto is_text = [](const TypePtr& type) { return type->storage_id() == arrow::Type::STRING; };
+  const auto is_text = [](const TypePtr& type) {
+    return type->storage_id() == arrow::Type::STRING;
+  };
   if (is_text(left)) return is_text(right) ? arrow::utf8() : right;
   if (is_text(right)) return left;
   const auto common = duck::Scalar::Make("coalesce(l, r)", pair);
@@ -56,7 +58,8 @@ arrow::Result<TypePtr> ComparedAs(const TypePtr& left, const TypePtr& right) {
   // Where 38 digits are too few for both, `coalesce` gives up the fraction, and `=` does not.
   if (common->type()->id() != arrow::Type::DECIMAL128) return common->type();
   const auto scale_of = [](const TypePtr& type) {
-    return arrow::is_decimal(type->id()) ? static_cast<const arrow::DecimalType&>(*type).scale() : 0;
+    return arrow::is_decimal(type->id()) ? static_cast<const arrow::DecimalType&>(*type).scale()
+                                         : 0;
   };
   const int scale = std::max(scale_of(left), scale_of(right));
   return scale_of(common->type()) == scale ? common->type() : arrow::decimal128(38, scale);

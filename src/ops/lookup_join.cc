@@ -274,9 +274,13 @@ class BatchJoiner {
     const int64_t rows = batch_.num_rows();
     for (const Id id : ids_) bytes_ += contents_.store.bytes(id);
     pairs_ += std::ssize(ids_);
-    const int64_t repeated = pairs_ > rows ? (pairs_ - rows) * (arrow::util::ReferencedBufferSize(batch_).ValueOr(0) / rows) : 0;
+    const int64_t repeated =
+        pairs_ > rows
+            ? (pairs_ - rows) * (arrow::util::ReferencedBufferSize(batch_).ValueOr(0) / rows)
+            : 0;
     if (bytes_ + repeated <= kMostBytes) return arrow::Status::OK();
-    return arrow::Status::CapacityError("its matches in the look-up table take more than ", kMostBytes >> 20, " MiB, which is the limit");
+    return arrow::Status::CapacityError("its matches in the look-up table take more than ",
+                                        kMostBytes >> 20, " MiB, which is the limit");
   }
 
   /// Puts the rows without a match in their places among the pairs.

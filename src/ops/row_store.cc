@@ -43,7 +43,8 @@ int64_t BytesOf(const arrow::ArrayData& values, int64_t start, int64_t end) {
   if (is_list || arrow::is_binary_like(id)) {
     const int32_t* offsets = values.GetValues<int32_t>(1);
     const int64_t first = offsets[start], last = offsets[end];
-    return 4 * (end - start) + (is_list ? BytesOf(*values.child_data[0], first, last) : last - first);
+    return 4 * (end - start) +
+           (is_list ? BytesOf(*values.child_data[0], first, last) : last - first);
   }
   if (id != arrow::Type::STRUCT) return (end - start) * std::max(WidthOf(*values.type), 1);
   int64_t bytes = 0;

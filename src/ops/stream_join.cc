@@ -16,8 +16,8 @@
 #include "ops/window_bound.h"
 #include "record/key_table.h"
 #include "record/types.h"
-#include "tailrace/ops/columns.h"
 #include "tailrace/base/status.h"
+#include "tailrace/ops/columns.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace {
@@ -201,7 +201,8 @@ class JoinProcessor final : public StatefulProcessor {
     const int last = batch->num_columns() - 1;
     if (part == kTicketsPart) {
       for (const int64_t ticket : std::span(Int64Values(*batch, last), batch->num_rows())) {
-        if (const auto found = restored_tickets_.extract(ticket)) tickets_[found.mapped()] = kSettled;
+        if (const auto found = restored_tickets_.extract(ticket))
+          tickets_[found.mapped()] = kSettled;
       }
       return arrow::Status::OK();
     }
@@ -292,7 +293,8 @@ class JoinProcessor final : public StatefulProcessor {
     if (plan_->pads) {
       for (const Id id : pairs.ids[kLeftSide]) {
         const int64_t ticket = std::exchange(tickets_[id], kSettled);
-        if (ticket != kSettled && ticket < first_unsaved_ticket_) settled_tickets_.push_back(ticket);
+        if (ticket != kSettled && ticket < first_unsaved_ticket_)
+          settled_tickets_.push_back(ticket);
       }
     }
     ARROW_ASSIGN_OR_RAISE(const Batch batch, Assemble(pairs));
@@ -318,7 +320,8 @@ class JoinProcessor final : public StatefulProcessor {
   }
 
   JoinLayout::Gather GatherOf(const Pairs& pairs) {
-    return [&](int side, int column) { return sides_[side].store().Gather(column, pairs.ids[side]); };
+    return
+        [&](int side, int column) { return sides_[side].store().Gather(column, pairs.ids[side]); };
   }
 
   arrow::Result<Batch> Assemble(const Pairs& pairs) {
@@ -327,7 +330,8 @@ class JoinProcessor final : public StatefulProcessor {
     for (const int side : {kLeftSide, kRightSide}) {
       for (size_t pair = 0; pair < times.size(); ++pair) {
         const Id id = pairs.ids[side][pair];
-        if (id != RowStore::kNone) times[pair] = std::max(times[pair], sides_[side].row(id).time_us);
+        if (id != RowStore::kNone)
+          times[pair] = std::max(times[pair], sides_[side].row(id).time_us);
       }
     }
     columns.push_back(Int64Column(std::move(times))->data());
@@ -366,8 +370,8 @@ struct KeyedOptions : StreamJoinOptions {
   std::vector<std::string> computed;
 };
 
-arrow::Result<SidePlan> PlanSide(const KeyedOptions& options, int side,
-                                 const arrow::Schema& input, StatefulPlan::Input& read) {
+arrow::Result<SidePlan> PlanSide(const KeyedOptions& options, int side, const arrow::Schema& input,
+                                 StatefulPlan::Input& read) {
   // Only the left row's metadata goes on, unless the right's is a key.
   arrow::FieldVector fields = input.fields();
   std::erase_if(fields, [&](const auto& field) {
@@ -427,7 +431,9 @@ arrow::Result<StatefulPlan> PlanJoin(const KeyedOptions& options,
   join->pads = options.join.kind == JoinKind::kLeft;
 
   plan.output = join->output;
-  plan.instantiate = [join](int32_t /*partition*/) { return std::make_unique<JoinProcessor>(join); };
+  plan.instantiate = [join](int32_t /*partition*/) {
+    return std::make_unique<JoinProcessor>(join);
+  };
   plan.timed = true;
   for (const std::string& key : *plan.inputs[kLeftSide].partition_by) {
     plan.partition_columns.push_back(join->layout.OutputName(left.GetFieldIndex(key)));
@@ -448,9 +454,9 @@ arrow::Result<StatefulPlan> PlanJoin(const KeyedOptions& options,
   // Stored rows come back by position.
   for (const StatefulPlan::Input& input : plan.inputs) names.append_range(*input.columns);
   plan.fingerprint =
-      fmt::format("{}{} {} {} {} {} {} {} {}", kJoinFingerprint, kLayoutVersion, names, options.bound.least.count(),
-                  options.bound.most.count(), window.size_us, window.slide_us, join->pads,
-                  sql && join->pads ? *sql : "");
+      fmt::format("{}{} {} {} {} {} {} {} {}", kJoinFingerprint, kLayoutVersion, names,
+                  options.bound.least.count(), options.bound.most.count(), window.size_us,
+                  window.slide_us, join->pads, sql && join->pads ? *sql : "");
   return plan;
 }
 

@@ -49,7 +49,8 @@ arrow::Result<std::string> ReadText(const std::string& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     std::u16string units(text.size() / 2, 0);
     std::memcpy(units.data(), text.data(), units.size() * 2);
-    if (units[0] != u'\uFEFF') std::ranges::transform(units, units.begin(), std::byteswap<char16_t>);
+    if (units[0] != u'\uFEFF')
+      std::ranges::transform(units, units.begin(), std::byteswap<char16_t>);
     ARROW_ASSIGN_OR_RAISE(text, arrow::util::UTF16StringToUTF8(units));
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
@@ -99,18 +100,19 @@ arrow::Result<Cells> ParseCells(std::string_view text, char delimiter, int64_t l
     if (Trimmed(row.text, std::string(kBlank) + delimiter).empty()) {
       return arrow::csv::InvalidRowResult::Skip;
     }
-    ragged = Status::Invalid("row ", row.number + lines_skipped, " has ", row.actual_columns,
-                             " cells, but the header has ", row.expected_columns, ": ",
-                             Quoted(row.text), ". Put a cell that holds ", Quoted({&delimiter, 1}),
-                             " in double quotes");
+    ragged =
+        Status::Invalid("row ", row.number + lines_skipped, " has ", row.actual_columns,
+                        " cells, but the header has ", row.expected_columns, ": ", Quoted(row.text),
+                        ". Put a cell that holds ", Quoted({&delimiter, 1}), " in double quotes");
     return arrow::csv::InvalidRowResult::Error;
   };
   auto converting = arrow::csv::ConvertOptions::Defaults();
   converting.default_column_type = arrow::utf8();
-  const auto input = std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(text));
+  const auto input =
+      std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(text));
   ARROW_ASSIGN_OR_RAISE(const auto reader,
-                        arrow::csv::TableReader::Make(arrow::io::default_io_context(), input, reading,
-                                                      parsing, converting));
+                        arrow::csv::TableReader::Make(arrow::io::default_io_context(), input,
+                                                      reading, parsing, converting));
   const auto table = reader->Read();
   ARROW_RETURN_NOT_OK(ragged.value_or(table.status()));
   ARROW_ASSIGN_OR_RAISE(const auto whole, (*table)->CombineChunksToBatch());
@@ -202,7 +204,8 @@ Status CheckPoints(const arrow::StringArray& cells, int64_t lines_skipped) {
   }
   if (doubtful == 0) return Status::OK();
   return Status::Invalid("row ", lines_skipped + doubtful + 1, ": the point in ",
-                         Quoted(cells.GetView(doubtful)), " may mark a fraction or thousands. Save "
+                         Quoted(cells.GetView(doubtful)),
+                         " may mark a fraction or thousands. Save "
                          "the numbers without thousands marks, and with decimal commas");
 }
 
@@ -232,7 +235,8 @@ arrow::Result<TextRows> ReadCsvFile(const std::string& path, const arrow::Schema
     column.member += ':';
     column.is_text = columns ? arrow::is_binary_like(columns->field(index)->type()->id())
                              : LooksLikeText(*values, decimal_comma);
-    if (decimal_comma && !column.is_text) ARROW_RETURN_NOT_OK(CheckPoints(*values, cells.lines_skipped));
+    if (decimal_comma && !column.is_text)
+      ARROW_RETURN_NOT_OK(CheckPoints(*values, cells.lines_skipped));
     column.holds_json = columns && (arrow::is_nested(columns->field(index)->type()->id()) ||
                                     IsJson(*columns->field(index)->type()));
   }
@@ -249,7 +253,8 @@ arrow::Result<TextRows> ReadCsvFile(const std::string& path, const arrow::Schema
       object += column.member;
       if (column.holds_json) {
         object += cell;
-      } else if (const auto literal = column.is_text ? std::nullopt : AsLiteral(cell, decimal_comma)) {
+      } else if (const auto literal =
+                     column.is_text ? std::nullopt : AsLiteral(cell, decimal_comma)) {
         object += *literal;
       } else {
         AppendJsonString(cell, object);
@@ -267,15 +272,17 @@ arrow::Result<TextRows> ReadJsonFile(const std::string& path) {
   size_t at = text.find_first_not_of(kBlank);
   const bool in_array = text[at] == '[';
   const size_t end = text.find_last_not_of(kBlank) + (in_array ? 0 : 1);
-  if (in_array && text[end] != ']') return Status::Invalid("its array is not closed. Save it again");
+  if (in_array && text[end] != ']')
+    return Status::Invalid("its array is not closed. Save it again");
   int64_t line = 1 + std::ranges::count(text.substr(0, at), '\n');
   // Only finds where each object ends. The decoder checks them.
   for (at += in_array ? 1 : 0; at < end; ++at) {
     line += text[at] == '\n' ? 1 : 0;
     if (kBlank.contains(text[at]) || text[at] == ',') continue;
     if (text[at] != '{') {
-      return Status::Invalid("line ", line, ": a row must be a JSON object. Give an array of "
-                                            "objects, or one object on each line");
+      return Status::Invalid("line ", line,
+                             ": a row must be a JSON object. Give an array of "
+                             "objects, or one object on each line");
     }
     const size_t start = at;
     bool in_string = false;

@@ -87,7 +87,8 @@ struct Rows {
 /// `table`'s rows in exactly `columns`, or with null in its own.
 arrow::Result<Rows> Fitted(const arrow::Table& table, SchemaPtr columns) {
   arrow::FieldVector own = table.schema()->fields();
-  for (auto& field : own) field = EscapeField(arrow::field(field->name(), PlainType(field->type())));
+  for (auto& field : own)
+    field = EscapeField(arrow::field(field->name(), PlainType(field->type())));
   const SchemaPtr stored = arrow::schema(std::move(own));
   Rows rows{columns ? std::move(columns) : stored};
   std::vector<int> indexes;
@@ -117,9 +118,11 @@ arrow::Result<Rows> Fitted(const arrow::Table& table, SchemaPtr columns) {
 arrow::Result<Rows> Typed(const TextRows& text, const SchemaPtr& columns) {
   SourceSpec source;
   if (columns) source.columns = Declarations(*columns);
-  for (int column = 0; columns && !text.header.empty() && column < columns->num_fields(); ++column) {
+  for (int column = 0; columns && !text.header.empty() && column < columns->num_fields();
+       ++column) {
     const std::string name(PayloadName(columns->field(column)->name()));
-    if (!std::ranges::contains(text.header, Lower(name), Lower)) return MissingColumn(name, text.header);
+    if (!std::ranges::contains(text.header, Lower(name), Lower))
+      return MissingColumn(name, text.header);
   }
   // A CSV file's columns keep their order, and one with no values is text.
   if (!columns && !text.header.empty()) {
@@ -135,7 +138,8 @@ arrow::Result<Rows> Typed(const TextRows& text, const SchemaPtr& columns) {
   ARROW_ASSIGN_OR_RAISE(const auto decoder, FixedDecoder(source, text.records, nullptr));
   Rows rows{decoder->columns()};
   for (const Records& records : text.records) {
-    ARROW_ASSIGN_OR_RAISE(const auto decoded, decoder->Decode(records, rows.schema, Growth::kSettled));
+    ARROW_ASSIGN_OR_RAISE(const auto decoded,
+                          decoder->Decode(records, rows.schema, Growth::kSettled));
     if (!decoded.faults.empty()) {
       const Faults::Fault& fault = *decoded.faults.begin();
       const std::string& detail = decoded.faults.detail(fault);
@@ -171,9 +175,10 @@ class Loader {
       if (status.message() == failure) return;
       failure = status.message();
       Log(status.ok() ? LogLevel::kInfo : LogLevel::kWarning,
-          status.ok() ? Name() + " is up to date again"
-                      : fmt::format("{} could not be reloaded, so its last good copy stays in use: {}",
-                                    Name(), failure));
+          status.ok()
+              ? Name() + " is up to date again"
+              : fmt::format("{} could not be reloaded, so its last good copy stays in use: {}",
+                            Name(), failure));
     };
     std::mutex mutex;
     std::unique_lock lock(mutex);
@@ -221,7 +226,8 @@ class FileLoader final : public Loader {
  private:
   arrow::Result<Rows> Read() const {
     if (std::error_code error; !std::filesystem::is_regular_file(lookup_.file, error)) {
-      return Status::Invalid("there is no such file. A path starts from the pipeline file's folder");
+      return Status::Invalid(
+          "there is no such file. A path starts from the pipeline file's folder");
     }
     ARROW_ASSIGN_OR_RAISE(const SchemaPtr columns, Columns());
     const std::string format = FileFormat(lookup_);
@@ -248,7 +254,8 @@ class LakeLoader final : public Loader {
     }
     ARROW_ASSIGN_OR_RAISE(const Lake::Sample all, lake_->Head(lookup_.table, INT64_MAX));
     if (all.rows->num_columns() == 0) {
-      return ConfigFault(fmt::format("the lake has no table {}. `tailrace lake show` lists them", Quoted(lookup_.table)));
+      return ConfigFault(fmt::format("the lake has no table {}. `tailrace lake show` lists them",
+                                     Quoted(lookup_.table)));
     }
     ARROW_ASSIGN_OR_RAISE(const SchemaPtr columns, Columns());
     const auto rows = Fitted(*all.rows, columns);
@@ -284,11 +291,13 @@ class TopicLoader final : public Loader {
     if (follower_ && partitions.size() == positions_.size()) return Status::OK();
 
     ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_->OffsetsAt(partitions, kEarliestTime));
-    for (const auto& [origin, start] : starts) positions_[origin] = std::max(positions_[origin], start);
+    for (const auto& [origin, start] : starts)
+      positions_[origin] = std::max(positions_[origin], start);
     ARROW_ASSIGN_OR_RAISE(Offsets ends, cluster_->OffsetsAt(partitions, kLatestTime));
     if (!table_) ARROW_RETURN_NOT_OK(ReadTo(ends));
     for (auto& [origin, end] : ends) end = TopicReader::kNoEnd;
-    ARROW_ASSIGN_OR_RAISE(follower_, TopicReader::Open(client_, *cluster_, group_, positions_, ends));
+    ARROW_ASSIGN_OR_RAISE(follower_,
+                          TopicReader::Open(client_, *cluster_, group_, positions_, ends));
     return Status::OK();
   }
 
@@ -315,7 +324,8 @@ class TopicLoader final : public Loader {
       ARROW_ASSIGN_OR_RAISE(const auto more, reader.Next());
       for (const Records& records : more) bytes += batches.emplace_back(records).bytes();
     }
-    SourceSpec source{.columns = lookup_.columns, .schema = lookup_.schema, .message = lookup_.message};
+    SourceSpec source{
+        .columns = lookup_.columns, .schema = lookup_.schema, .message = lookup_.message};
     if (!lookup_.format.empty()) ARROW_RETURN_NOT_OK(Parse(lookup_.format, source.format));
     ARROW_ASSIGN_OR_RAISE(decoder_, FixedDecoder(source, batches, registry_));
     arrow::FieldVector fields = decoder_->columns()->fields();
@@ -395,8 +405,9 @@ void CheckLookup(const PipelineSpec& spec, const LookupSpec& lookup, Problems& p
   const auto key = [&](const char* name) { return KeyPath{"lookup", lookup.name, name}; };
   const int places = !lookup.file.empty() + !lookup.table.empty() + !lookup.topic.empty();
   if (places != 1 && !problems.Concern({"lookup", lookup.name})) {
-    problems.Add({"lookup", lookup.name}, "a look-up reads one place. Give one of file = \"...\", "
-                                          "table = \"...\" and topic = \"...\"");
+    problems.Add({"lookup", lookup.name},
+                 "a look-up reads one place. Give one of file = \"...\", "
+                 "table = \"...\" and topic = \"...\"");
   }
   for (size_t index = 0; index < lookup.columns.size(); ++index) {
     problems.Check({"lookup", lookup.name, "columns", std::to_string(index + 1)},
@@ -463,7 +474,8 @@ arrow::Result<Lookups> LoadLookups(const PipelineSpec& spec,
       continue;
     }
     const Status loaded = loading->loader->Load();
-    if (FailureOf(loaded) == Failure::kRetryable) return At("look-up " + Quoted(lookup.name), loaded);
+    if (FailureOf(loaded) == Failure::kRetryable)
+      return At("look-up " + Quoted(lookup.name), loaded);
     const char* place = !lookup.file.empty() ? "file" : lookup.table.empty() ? "topic" : "table";
     if (!problems.Check({"lookup", lookup.name, place}, loaded)) continue;
     loading->thread = std::jthread(std::bind_front(&Loader::KeepLoading, loading->loader.get()));

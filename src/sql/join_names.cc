@@ -76,8 +76,9 @@ arrow::Result<Tree> JoinNames::Merge(const std::string& name, Tables kept, Table
   }
   columns_[second[0] - columns_.data()].visible = false;
   if (merged.first < kept.first) {
-    std::iter_swap(std::ranges::find(star_order_, static_cast<size_t>(first[0] - columns_.data())),
-                   std::ranges::find(star_order_, static_cast<size_t>(second[0] - columns_.data())));
+    std::iter_swap(
+        std::ranges::find(star_order_, static_cast<size_t>(first[0] - columns_.data())),
+        std::ranges::find(star_order_, static_cast<size_t>(second[0] - columns_.data())));
   }
   return Tree{{"class", "COMPARISON"},
               {"type", "COMPARE_EQUAL"},
@@ -197,7 +198,8 @@ arrow::Result<Tree> JoinNames::Expand(const Tree& star) const {
     };
     if (entry_in(excluded) != nullptr) continue;
     const Tree *value = entry_in(replaced), *name = entry_in(renamed);
-    Tree& item = items.emplace_back(value ? (*value)["value"] : duck::ColumnRef({alias, column.name}));
+    Tree& item =
+        items.emplace_back(value ? (*value)["value"] : duck::ColumnRef({alias, column.name}));
     item["alias"] = name ? (*name)["value"] : Tree(column.name);
   }
   if (used.size() < excluded.size() + replaced.size() + renamed.size()) {

@@ -192,8 +192,9 @@ arrow::Result<bool> TimeLimits::Learn(const Planner& planner, const Tree& condit
   if (columns[1].sign < 0) std::swap(allowed->below, allowed->above);
   long double limit_us = 0;
   for (const auto [sign, constant] : constants) {
-    ARROW_ASSIGN_OR_RAISE(const auto length_us,
-                          LengthUs(planner, *constant, std::max(on_left->unit_us, on_right->unit_us)));
+    ARROW_ASSIGN_OR_RAISE(
+        const auto length_us,
+        LengthUs(planner, *constant, std::max(on_left->unit_us, on_right->unit_us)));
     if (!length_us) return false;
     limit_us -= sign * columns[1].sign * *length_us;
   }
@@ -212,8 +213,8 @@ arrow::Result<bool> TimeLimits::Learn(const Planner& planner, const Tree& condit
 
 bool IsClosed(const Planner& planner, const Stream& stream, const std::string& column) {
   const StatefulPlan* plan = PlanOf(OriginOf(planner.topology(), stream.node.index, column));
-  return plan != nullptr &&
-         (plan->fingerprint.ends_with(kClosedMark) || (plan->fingerprint.starts_with("group by ") && !plan->changing));
+  return plan != nullptr && (plan->fingerprint.ends_with(kClosedMark) ||
+                             (plan->fingerprint.starts_with("group by ") && !plan->changing));
 }
 
 StatefulOperator WithTiming(StatefulOperator op, OutputTiming timing) {

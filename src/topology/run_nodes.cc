@@ -116,7 +116,8 @@ class NodeRunner {
       ARROW_ASSIGN_OR_RAISE(flows_[node].batches, Concatenate(std::move(input)));
     } else {
       for (const BatchPtr& batch : input) {
-        ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad, /*may_split=*/job_.input.size() > 1));
+        ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad,
+                                   /*may_split=*/job_.input.size() > 1));
       }
     }
     AddRejects(topology_, exit, bad, job_);

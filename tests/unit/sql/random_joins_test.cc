@@ -84,19 +84,21 @@ class Generator {
                 slide_ms};
       }
       case 2:
-        return {fmt::format("SELECT a_id, b_id, c_id, c.s FROM a {} b ON {} AND {} {} c ON {} AND {} {}",
-                            Kind(), Keys("a", "b"), Bound("a", "b"), Kind(),
-                            Keys(Pick({"a", "b"}), "c"), Bound(Pick({"a", "b"}), "c"), Where())};
+        return {fmt::format(
+            "SELECT a_id, b_id, c_id, c.s FROM a {} b ON {} AND {} {} c ON {} AND {} {}", Kind(),
+            Keys("a", "b"), Bound("a", "b"), Kind(), Keys(Pick({"a", "b"}), "c"),
+            Bound(Pick({"a", "b"}), "c"), Where())};
       case 3:
-        return {fmt::format("WITH j AS (SELECT greatest(a.t, b.t) AS t, a.k, b.x FROM a {} b ON {} "
-                            "AND {} {}) SELECT window_start, k, count(*), max(x) FROM {} GROUP BY ALL",
-                            Kind(), Keys("a", "b"), Bound("a", "b"), Further(),
-                            WindowCall().first("j"))};
+        return {fmt::format(
+            "WITH j AS (SELECT greatest(a.t, b.t) AS t, a.k, b.x FROM a {} b ON {} "
+            "AND {} {}) SELECT window_start, k, count(*), max(x) FROM {} GROUP BY ALL",
+            Kind(), Keys("a", "b"), Bound("a", "b"), Further(), WindowCall().first("j"))};
       case 4:
-        return {Pick({"SELECT * FROM a JOIN b USING (k, s) WHERE " + Bound("a", "b"),
-                      "SELECT * FROM a, b WHERE a.k = b.k AND a.x > 0 AND " + Bound("a", "b"),
-                      "SELECT b.a_id, a.* FROM a LEFT JOIN a b ON a.k = b.x AND " + Bound("a", "b"),
-                      "SELECT a_id, v FROM a JOIN b ON a.k = b.k AND a.t = b.t, unnest(b.l) u(v)"})};
+        return {
+            Pick({"SELECT * FROM a JOIN b USING (k, s) WHERE " + Bound("a", "b"),
+                  "SELECT * FROM a, b WHERE a.k = b.k AND a.x > 0 AND " + Bound("a", "b"),
+                  "SELECT b.a_id, a.* FROM a LEFT JOIN a b ON a.k = b.x AND " + Bound("a", "b"),
+                  "SELECT a_id, v FROM a JOIN b ON a.k = b.k AND a.t = b.t, unnest(b.l) u(v)"})};
       default:
         return {fmt::format("SELECT {} FROM a {} b ON {} AND {} {} {}", items, Kind(),
                             Keys("a", "b"), Bound("a", "b"), Further(), Where())};
@@ -120,31 +122,33 @@ class Generator {
     const auto [call, slide_ms] = WindowCall();
     switch (Below(6)) {
       case 0:
-        return {fmt::format("SELECT * FROM a {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY "
-                            "{}) = 1 {}",
-                            where, keys, order, Pick({"", "AND x > 0"})),
-                0};
+        return {
+            fmt::format("SELECT * FROM a {} QUALIFY row_number() OVER (PARTITION BY {} ORDER BY "
+                        "{}) = 1 {}",
+                        where, keys, order, Pick({"", "AND x > 0"})),
+            0};
       case 1:
-        return {fmt::format("SELECT a_id, t FROM a {} QUALIFY row_number() OVER (PARTITION BY {} "
-                            "ORDER BY t, a_id DESC) = 1",
-                            where, Pick({keys, "a_id // 2"}))};
+        return {
+            fmt::format("SELECT a_id, t FROM a {} QUALIFY row_number() OVER (PARTITION BY {} "
+                        "ORDER BY t, a_id DESC) = 1",
+                        where, Pick({keys, "a_id // 2"}))};
       case 2:
         return {fmt::format("SELECT window_start, k, count(*) AS n FROM {} GROUP BY 1, 2 QUALIFY "
                             "row_number() OVER (PARTITION BY window_start ORDER BY n DESC, k) <= 2",
                             call("a")),
                 slide_ms};
       default:
-        return {fmt::format("SELECT {} FROM {} a {} WINDOW w AS (PARTITION BY {}{} ORDER BY {}) "
-                            "QUALIFY {}",
-                            Pick({"*, row_number() OVER w AS place", "a_id, -x AS x",
-                                  "10 * row_number() OVER w AS score, s, a_id"}),
-                            call("a"), where,
-                            Pick({"window_start", "window_end", "window_start, window_end"}),
-                            Pick({"", ", " + keys}), order,
-                            Pick({"row_number() OVER w <= 3", "row_number() OVER w = 2",
-                                  "3 > row_number() OVER w AND flag",
-                                  "row_number() OVER w BETWEEN 2 AND 20"})),
-                slide_ms};
+        return {
+            fmt::format(
+                "SELECT {} FROM {} a {} WINDOW w AS (PARTITION BY {}{} ORDER BY {}) "
+                "QUALIFY {}",
+                Pick({"*, row_number() OVER w AS place", "a_id, -x AS x",
+                      "10 * row_number() OVER w AS score, s, a_id"}),
+                call("a"), where, Pick({"window_start", "window_end", "window_start, window_end"}),
+                Pick({"", ", " + keys}), order,
+                Pick({"row_number() OVER w <= 3", "row_number() OVER w = 2",
+                      "3 > row_number() OVER w AND flag", "row_number() OVER w BETWEEN 2 AND 20"})),
+            slide_ms};
     }
   }
 
@@ -159,23 +163,25 @@ class Generator {
   std::string Kind() { return Pick({"JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN"}); }
 
   std::string Keys(const std::string& left, const std::string& right) {
-    const std::string form = Pick({"{0}.k = {1}.k", "{0}.k = {1}.k", "{1}.s = {0}.s AND {0}.k = {1}.k",
-                                   "{0}.x + 3 = {1}.k", "{0}.l = {1}.l AND {0}.flag = {1}.flag",
-                                   "{0}.x::varchar = {1}.x"});
+    const std::string form = Pick(
+        {"{0}.k = {1}.k", "{0}.k = {1}.k", "{1}.s = {0}.s AND {0}.k = {1}.k", "{0}.x + 3 = {1}.k",
+         "{0}.l = {1}.l AND {0}.flag = {1}.flag", "{0}.x::varchar = {1}.x"});
     return fmt::format(fmt::runtime(form), left, right);
   }
 
   std::string Bound(const std::string& left, const std::string& right) {
     const int least_ms = 5 * (Below(30) - 20);
-    const std::string form =
-        Pick({"{1}.t BETWEEN {0}.t + {2} AND {0}.t + {3}", "{1}.t > {0}.t + {2} AND {0}.t > {1}.t - {3}",
-              "{1}.t - {0}.t BETWEEN {2} AND {3}", "{0}.t + {2} <= {1}.t AND {3} + {0}.t > {1}.t"});
-    return fmt::format(fmt::runtime(form), left, right, fmt::format("to_milliseconds({})", least_ms),
+    const std::string form = Pick(
+        {"{1}.t BETWEEN {0}.t + {2} AND {0}.t + {3}", "{1}.t > {0}.t + {2} AND {0}.t > {1}.t - {3}",
+         "{1}.t - {0}.t BETWEEN {2} AND {3}", "{0}.t + {2} <= {1}.t AND {3} + {0}.t > {1}.t"});
+    return fmt::format(fmt::runtime(form), left, right,
+                       fmt::format("to_milliseconds({})", least_ms),
                        fmt::format("INTERVAL '{} ms'", least_ms + 5 + 5 * Below(25)));
   }
 
   std::string Further() {
-    return Pick({"", "", "AND a.x < b.x", "AND b.flag", "AND a.flag", "AND (a.x = 0 OR b.s = 'é')"});
+    return Pick(
+        {"", "", "AND a.x < b.x", "AND b.flag", "AND a.flag", "AND (a.x = 0 OR b.s = 'é')"});
   }
 
   std::string Where() {
@@ -227,7 +233,8 @@ Strings DuckDbsRows(const Query& query, const std::vector<Input>& inputs) {
         fmt::join(input.columns(), ", "))));
   }
   Strings rows;
-  for (const auto& row : Ok(oracle.Texts(fmt::format("SELECT r::varchar FROM ({}) r", query.sql)))) {
+  for (const auto& row :
+       Ok(oracle.Texts(fmt::format("SELECT r::varchar FROM ({}) r", query.sql)))) {
     rows.push_back(row[0]);
   }
   std::ranges::sort(rows);
@@ -246,7 +253,8 @@ Strings OurRows(const Topology& topology, std::span<const Input> streams, int mo
     for (const Input& input : streams) {
       for (int32_t partition = 0; partition < std::ssize(input.partitions); ++partition) {
         const TopicPartition origin{input.name, partition};
-        const auto rest = std::span(input.partitions[partition]).subspan(driver->NextOffset(origin));
+        const auto rest =
+            std::span(input.partitions[partition]).subspan(driver->NextOffset(origin));
         if (!rest.empty()) unread.insert({rest[0].time_ms + generator.Below(200), {origin, rest}});
       }
     }
