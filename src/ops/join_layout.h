@@ -32,8 +32,8 @@ arrow::Result<std::vector<std::vector<KeyValue>>> ComparableKeys(
     const std::vector<JoinKey>& on, const std::shared_ptr<arrow::Schema>& left,
     const std::shared_ptr<arrow::Schema>& right);
 
-/// The first row of each key's chain, where `chains` go by the ids of `table`. A key with a null has
-/// none.
+/// The first row of each key's chain, where `chains` go by the ids of `table`. A key with a null
+/// has none.
 std::vector<RowStore::Id> FindChains(const KeyTable& table, RowStore::Ids chains,
                                      const EncodedKeys& keys);
 

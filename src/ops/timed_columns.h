@@ -30,7 +30,7 @@ inline arrow::Result<std::vector<int>> IndexesOf(const arrow::Schema& input,
 /// The watermark at which a row is done with. `Make` gives the end of its window.
 struct DueTime {
   static arrow::Result<DueTime> Make(const arrow::Schema& input, const Window& window,
-                                        const WindowColumn& column) {
+                                     const WindowColumn& column) {
     const auto field = input.GetFieldByName(column.name);
     if (!field || field->type()->id() != arrow::Type::TIMESTAMP ||
         static_cast<const arrow::TimestampType&>(*field->type()).unit() != arrow::TimeUnit::MICRO) {

@@ -228,7 +228,8 @@ arrow::Result<std::map<int64_t, Cut>> OnlyKept(const Stored& pipeline,
   for (const Stored::Stage& stage : pipeline.stages) {
     if (!KeepsState(stage.topology)) {
       std::erase_if(cuts, [&](const auto& cut) {
-        return !stage.positions || !PositionsAtCut(cut.second, stage.topology, *stage.positions, nullptr).ok();
+        return !stage.positions ||
+               !PositionsAtCut(cut.second, stage.topology, *stage.positions, nullptr).ok();
       });
     }
     if (cuts.empty() || !KeepsState(stage.topology)) continue;

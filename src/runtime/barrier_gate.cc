@@ -57,7 +57,8 @@ arrow::Result<bool> BarrierGate::IsOutOfReach(const Cut& cut) {
   }
   if (doubtful.empty()) return false;
   ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_.OffsetsAt(doubtful, kLatestTime));
-  return std::ranges::any_of(ends, [&](const auto& end) { return cut.markers.at(end.first) > end.second; });
+  return std::ranges::any_of(
+      ends, [&](const auto& end) { return cut.markers.at(end.first) > end.second; });
 }
 
 arrow::Status BarrierGate::Adopt() {

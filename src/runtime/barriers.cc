@@ -279,7 +279,8 @@ arrow::Result<Positions> PositionsAtCut(const Cut& cut, const Topology& stage,
       const auto marker = cut.markers.find(partition);
       if (marker == cut.markers.end()) continue;
       if (std::exchange(position.next_offset, marker->second) >= marker->second) continue;
-      return arrow::Status::Invalid(partition.ToString(), " has not been read up to cut ", cut.epoch,
+      return arrow::Status::Invalid(partition.ToString(), " has not been read up to cut ",
+                                    cut.epoch,
                                     ", so restoring would skip records. Nothing was changed");
     }
     return positions;

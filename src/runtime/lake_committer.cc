@@ -176,7 +176,9 @@ class LakeCommitter final : public Committer {
       moves.push_back({partition, hold->second, position});
     }
     // If this commit is lost, the next one expects an offset that is not stored, and is stale.
-    for (const Move& move : moves) { holds_[move.partition] = {move.from.epoch, move.to.next_offset, move.to.state}; }
+    for (const Move& move : moves) {
+      holds_[move.partition] = {move.from.epoch, move.to.next_offset, move.to.state};
+    }
     // Batches are taken whole, so what one commit has too much counts towards the next.
     backlog_ = {.rows = backlog_.rows >= commit_rows_ ? backlog_.rows % commit_rows_ : 0};
     KeyedCommits keyed;

@@ -64,7 +64,8 @@ bool TimeKeeper::Pace() {
   std::set<TopicPartition> ahead = state_.clocks().Ahead(
       std::bind_front(&TimeKeeper::ReadingOf, this), /*heeds_remote=*/options_.partitions.empty());
   // Ours wait for the rest of ours, and must not also wait for another process's.
-  if (std::ranges::any_of(held_, [](const auto& held) { return held.second.at_cut; })) ahead.clear();
+  if (std::ranges::any_of(held_, [](const auto& held) { return held.second.at_cut; }))
+    ahead.clear();
   bool reads_on = false;
   for (const auto& [partition, held] : held_) {
     if (!state_.clocks().Has(partition)) continue;

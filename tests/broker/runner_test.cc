@@ -425,7 +425,8 @@ TEST_F(RunnerTest, AFormerOwnerNeitherNamesNorSweepsACheckpoint) {
 
 TEST_F(RunnerTest, AFlushAfterAFailureCommitsNoState) {
   const Topology topology = Sums(TopicSink{out_, MakeJsonEncoder()});
-  RunnerOptions options{.until_end = true, .checkpoints = MakeMemoryStore(), .partitions = {first_}};
+  RunnerOptions options{
+      .until_end = true, .checkpoints = MakeMemoryStore(), .partitions = {first_}};
   Put(Numbered(12, 15));
   {
     const Stage stage = Start(topology, options);

@@ -10,8 +10,8 @@
 
 namespace tailrace {
 
-/// Which rows of two streams are close enough to match. With a `Window`, those whose `window_end` is
-/// equal: each side comes from `AssignWindows` or `GroupBy` with that window.
+/// Which rows of two streams are close enough to match. With a `Window`, those whose `window_end`
+/// is equal: each side comes from `AssignWindows` or `GroupBy` with that window.
 using JoinSpan = std::variant<TimeBound, Window>;
 
 /// Adds the nodes that join two streams, and returns the last, which is called `name`. Both are
