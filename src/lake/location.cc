@@ -72,7 +72,7 @@ std::string ConnectionText(const Keywords& keywords) {
   for (const auto& [keyword, value] : keywords) {
     const bool plain =
         !value.empty() && !IsSecret(keyword) && value.find_first_of(" \t\r\n'\\") == value.npos;
-    pairs.push_back(plain ? keyword + "=" + value
+    pairs.push_back(plain ? fmt::format("{}={}", keyword, value)
                           : fmt::format("{}='{}'", keyword,
                                         ReplaceAll(ReplaceAll(value, "\\", "\\\\"), "'", "\\'")));
   }
