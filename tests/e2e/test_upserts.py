@@ -252,10 +252,11 @@ def test_preview_shows_the_rows_that_stand(feed, tailrace):
 
 def test_commit_rows_bounds_a_commit(feed, lake):
     job = feed(top='commit_every = "1h"\ncommit_rows = 100', sink=KEYED)
+    lake.connect().close()
     copy = job.tailrace.start("run", job.path)
     for batch in range(3):
         job.produce(*(put({"id": n, "v": batch}) for n in range(200)))
         done = f"SELECT 1 FROM ducklake_file_column_stats WHERE max_value = '{batch}'"
-        wait_until(lambda done=done: lake.exists() and lake.sql(done), f"batch {batch}")
+        wait_until(lambda done=done: lake.sql(done), f"batch {batch}")
     copy.stop()
     assert rows(lake, "count(*), min(v)") == [(200, 2)]
