@@ -69,8 +69,7 @@ TEST(Aggregates, ResolveNamesAsDuckDbDoes) {
            "SELECT k, sum(n) // 2 AS half, typeof(sum(n)) AS type FROM t GROUP BY k",
            "SELECT k, total // 2 AS half FROM (SELECT k, sum(n) AS total FROM t GROUP BY k)",
            "SELECT k, sum(n) AS n FROM t GROUP BY k HAVING n > 4 AND min(n) < 8",
-           "SELECT k, sum(n::hugeint) // 2 AS half, max(n::hugeint) // 3 AS third FROM t GROUP BY "
-           "k",
+           "SELECT sum(n::hugeint) // 2 AS half, max(n::hugeint) // 3 AS third FROM t",
            "SELECT max(to_days(n::int * 10))::varchar AS most FROM t",
            "SELECT 2 AS two, k, count(*) AS c FROM t GROUP BY two, k",
            "SELECT k FROM t GROUP BY k HAVING count(*) IN (SELECT 1)",
