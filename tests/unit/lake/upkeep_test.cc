@@ -108,7 +108,7 @@ TEST_F(LakeUpkeepTest, RowsAreWhereTheirPlacesSay) {
   }
   lake::PendingRows pending(catalog, &pool_);
   std::vector<lake::RowPlace> places;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int batch = 0; batch < 20; ++batch) {
     arrow::Int64Builder values;
     for (size_t row = 0, rows = 1 + random() % 200; row < rows; ++row) {
