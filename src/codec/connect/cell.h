@@ -62,7 +62,7 @@ struct Cell {
     return {{.integer = integer}, 0, kind, type};
   }
   static Cell Of(Kind kind, Type type, std::string_view text) {
-    return {{.data = text.data()}, static_cast<uint32_t>(text.size()), kind, type};
+    return {{.data = text.begin()}, static_cast<uint32_t>(text.size()), kind, type};
   }
   static Cell Null(Type type = Type::kNone) { return Of(Kind::kNull, type, 0); }
   static Cell Boolean(bool value) { return Of(Kind::kBoolean, Type::kBoolean, value ? 1 : 0); }
