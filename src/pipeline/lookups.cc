@@ -85,12 +85,12 @@ struct Rows {
 };
 
 /// `table`'s rows in exactly `columns`, or with null in its own.
-arrow::Result<Rows> Fitted(const arrow::Table& table, SchemaPtr columns) {
+arrow::Result<Rows> Fitted(const arrow::Table& table, const SchemaPtr& columns) {
   arrow::FieldVector own = table.schema()->fields();
   for (auto& field : own)
     field = EscapeField(arrow::field(field->name(), PlainType(field->type())));
   const SchemaPtr stored = arrow::schema(std::move(own));
-  Rows rows{columns ? std::move(columns) : stored};
+  Rows rows{columns ? columns : stored};
   std::vector<int> indexes;
   for (const auto& field : rows.schema->fields()) {
     if (indexes.emplace_back(FindColumn(*stored, field->name())) >= 0) continue;
@@ -383,7 +383,8 @@ class TopicLoader final : public Loader {
 
   void PassOver(const Records& records, int64_t index, std::string_view why) {
     // A whole topic can be bad, so ever fewer are shown.
-    if (++bad_records_ > 10 && !std::has_single_bit(bad_records_)) return;
+    ++bad_records_;
+    if (bad_records_ > 10 && !std::has_single_bit(bad_records_)) return;
     Log(LogLevel::kWarning,
         fmt::format("{}: {} offset {} is passed over, so its key keeps the value that it had ({} "
                     "so far): {}",
