@@ -122,7 +122,8 @@ void Worker::Apply(const std::vector<Change>& changes) {
 arrow::Result<PipelineSpec> Worker::PipelineOf(const Properties& config, bool logs_notes) const {
   Compiled compiled = Compile(config, settings_, Author::kCaller);
   Problems problems;
-  for (const auto& [key, message] : compiled.faults) problems.Add({key}, key + ": " + message);
+  for (const auto& [key, message] : compiled.faults)
+    problems.Add({key}, fmt::format("{}: {}", key, message));
   ARROW_RETURN_NOT_OK(problems.ToStatus());
   for (const auto& [key, message] : logs_notes ? compiled.notes : std::vector<Remark>()) {
     Log(LogLevel::kInfo, fmt::format("connector {}: {} no longer matters: {}",
