@@ -60,8 +60,9 @@ def postgres(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3(tmp_path_factory):
+    """One for each file: an idle SeaweedFS may spin on a core for as long as it is left running."""
     with S3(tmp_path_factory.mktemp("s3")) as server:
         yield server.wait()
 
