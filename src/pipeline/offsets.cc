@@ -310,6 +310,7 @@ arrow::Result<std::vector<PipelineCut>> ListCuts(PipelineSpec spec) {
   ARROW_ASSIGN_OR_RAISE(const auto cuts, CutsOf(pipeline));
   ARROW_ASSIGN_OR_RAISE(const auto kept, OnlyKept(pipeline, cuts));
   std::vector<PipelineCut> all;
+  all.reserve(cuts.size());
   for (const auto& [epoch, cut] : cuts) all.push_back({cut, kept.contains(epoch)});
   return all;
 }
@@ -324,6 +325,7 @@ arrow::Result<Cut> RestoreCut(PipelineSpec spec, std::optional<int64_t> epoch) {
   ARROW_ASSIGN_OR_RAISE(const auto kept, OnlyKept(pipeline, cuts));
   if (kept.empty() || (epoch && !kept.contains(*epoch))) {
     std::vector<int64_t> epochs;
+    epochs.reserve(kept.size());
     for (const auto& [number, cut] : kept) epochs.push_back(number);
     const std::string why = !epoch ? "there is no cut to restore"
                             : cuts.contains(*epoch)

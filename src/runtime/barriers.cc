@@ -194,6 +194,7 @@ arrow::Result<bool> CutReader::CatchUp() {
     ARROW_ASSIGN_OR_RAISE(next_, cluster_.OffsetsAt(PartitionsOf(topics), kEarliestTime));
   }
   std::vector<TopicPartition> partitions;
+  partitions.reserve(next_.size());
   for (const auto& [partition, offset] : next_) partitions.push_back(partition);
   ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_.OffsetsAt(partitions, kLatestTime));
   int64_t moved_at_ms = SystemClock().SteadyMs();

@@ -122,7 +122,8 @@ class Flow::Results final : public Emitter {
 
 Flow::Place Flow::Untraced(TopicPartition origin) {
   static const Records::Columns none = RecordsBuilder().Finish({}).columns();
-  return {origin, Records(origin, none)};
+  Records records(origin, none);
+  return {std::move(origin), std::move(records)};
 }
 
 arrow::Status Flow::Deliver(const Job& job) {

@@ -175,6 +175,7 @@ class Placer {
     if (Behind<Stateful>(topology_, index).empty()) return;
     const StreamFacts facts = topology_.FactsOf(topology_.node(index)).ValueOrDie();
     std::vector<std::string> group;
+    group.reserve(facts.key.size());
     for (const std::string& column : facts.key) group.emplace_back(PayloadName(column));
     if (auto* table = std::get_if<TableSink>(&entry.role)) {
       if (facts.changing && table->key.empty()) table->key = group;
