@@ -221,7 +221,7 @@ class JoinLowering {
       return NoKeys(part);
     }
     ARROW_ASSIGN_OR_RAISE(const Stream left, Build(part.sides[0]));
-    ARROW_ASSIGN_OR_RAISE(const Stream joined,
+    ARROW_ASSIGN_OR_RAISE(Stream joined,
                           part.sides[1].lookup ? JoinLookup(part, left) : JoinStreams(part, left));
     if (part.filters.empty()) return joined;
     ARROW_ASSIGN_OR_RAISE(const std::string sql, duck::RenderExpression(AllOf(part.filters)));
