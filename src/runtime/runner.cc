@@ -297,7 +297,7 @@ class StageRunner final : public Runner {
   arrow::Status Restore(const Positions& positions) {
     if (!state_) return arrow::Status::OK();
     const int64_t began_ms = clock_.SteadyMs();
-    const arrow::Status status = state_->Take(positions);
+    arrow::Status status = state_->Take(positions);
     if (!status.ok()) return inputs_->UnlessMovedOn(positions, status);
     const std::scoped_lock lock(metrics_mutex_);
     metrics_.restore_ms += clock_.SteadyMs() - began_ms;

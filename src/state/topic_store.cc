@@ -232,7 +232,7 @@ class TopicStore final : public CheckpointStore {
       ARROW_ASSIGN_OR_RAISE(consumer_, MakeConsumer(client, {.group = topic_}));
     }
     ARROW_RETURN_NOT_OK(consumer_->Assign({{partition, offset}}));
-    const arrow::Status status = Follow(indexes_[number], offset, ends.at(partition), assembly);
+    arrow::Status status = Follow(indexes_[number], offset, ends.at(partition), assembly);
     if (!status.ok() || !consumer_->Unassign({partition}).ok()) consumer_.reset();
     return status;
   }

@@ -269,8 +269,7 @@ arrow::Status Flow::Process(Edge edge, const BatchPtr& rows, const BatchPtr& who
   Results results(*this, edge.node, place);
   results.Trace(rows, whole);
   return Call(edge.node, *instance, results, [&] {
-    const arrow::Status status =
-        Catching([&] { return processor.Process(edge.input, rows, results); });
+    arrow::Status status = Catching([&] { return processor.Process(edge.input, rows, results); });
     if (status.ok() && combines(edge.node) && processor.state_bytes() > CombinerLimit()) {
       return processor.Flush(results);
     }

@@ -90,7 +90,7 @@ arrow::Result<SavedState> SavedState::Decode(std::string_view text) {
     state.plan.emplace();
     return state;
   }
-  const arrow::Status status = Catching([&] {
+  arrow::Status status = Catching([&] {
     const Json json = Json::parse(text);
     if (json.at("version") != kVersion) {
       return arrow::Status::NotImplemented("its stored state is of format version ",
