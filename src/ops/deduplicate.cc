@@ -153,6 +153,7 @@ class Deduplicator final : public StatefulProcessor {
     waiting.rows = arrow::RecordBatch::Make(schema_, rows->num_rows(), rows->columns());
     waiting.saved = saved;
     arrow::ArrayVector key_columns;
+    key_columns.reserve(key_columns_.size());
     for (const int column : key_columns_) key_columns.push_back(rows->column(column));
     ARROW_ASSIGN_OR_RAISE(waiting.keys, EncodedKeys::Encode(key_columns, rows->num_rows()));
     waiting.times_us = ValuesOf<int64_t>(*waiting.rows, kEventTimeColumn);

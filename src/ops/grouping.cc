@@ -42,7 +42,7 @@ void LeaveOutNulls(const arrow::Array& values, std::vector<uint8_t>& counts) {
 
 arrow::Result<ArrayPtr> ResultsOf(const Grouping::Function& function,
                                   const Accumulator& accumulator, Groups groups) {
-  ARROW_ASSIGN_OR_RAISE(const auto values, accumulator.Results(groups));
+  ARROW_ASSIGN_OR_RAISE(auto values, accumulator.Results(groups));
   if (values->type()->Equals(*function.type)) return values;
   auto cast = arrow::compute::Cast(*values, function.type);
   if (cast.ok()) return cast;

@@ -165,6 +165,7 @@ arrow::Result<Values> Lists(const arrow::Array& array) {
 
 arrow::Result<Values> Unions(const arrow::UnionArray& array) {
   arrow::ArrayVector fields;
+  fields.reserve(array.num_fields());
   for (int i = 0; i < array.num_fields(); ++i) fields.push_back(array.field(i));
   ARROW_ASSIGN_OR_RAISE(const auto children, EncodeEach(fields));
   return EachRow(*array.data(), [&](int64_t row, ByteBuffer& out) {
