@@ -47,7 +47,7 @@ arrow::Result<SchemaPtr> OutputOf(const Source& source) {
   const SchemaPtr columns =
       source.decoder->grows() ? source.sampled_columns : source.decoder->columns();
   if (!columns) return nullptr;
-  const SchemaPtr schema = WithMetadata(*columns);
+  SchemaPtr schema = WithMetadata(*columns);
   for (const std::string& column : source.partitioned_by) {
     if (FindColumn(*schema, column) >= 0) continue;
     return ConfigFault(fmt::format("it is partitioned_by {}, which is not among its columns.{}",
