@@ -100,7 +100,7 @@ class KeyParser {
 };
 
 std::string KeyText(const PartitionKey& key) {
-  const std::string name = Printable(SqlName(key.column));
+  std::string name = Printable(SqlName(key.column));
   if (key.transform == "identity") return name;
   if (key.buckets() > 0) return fmt::format("bucket({}, {})", key.buckets(), name);
   return fmt::format("{}({})", Printable(key.transform), name);

@@ -29,7 +29,7 @@ template <KeyWords (*kReadTail)(const char*, size_t)>
 uint64_t HashBytes(std::string_view key) {
   uint64_t hash = 0x243f6a8885a308d3;
   for (; key.size() > 16; key.remove_prefix(16))
-    hash = Absorb(hash, KeyWords::Load(key.data(), 16));
+    hash = Absorb(hash, KeyWords::Load(key.begin(), 16));
   return Absorb(hash, kReadTail(key.data(), key.size()));
 }
 

@@ -154,7 +154,10 @@ class ExtractField final : public Transformation {
     while (true) {
       const bool quoted = text.starts_with('`');
       size_t end = std::min(text.size(), text.find(quoted ? "`." : "."));
-      if (quoted && end == text.size() && (end < 2 || text[--end] != '`')) return false;
+      if (quoted && end == text.size()) {
+        if (end < 2 || !text.ends_with('`')) return false;
+        --end;
+      }
       if (end <= (quoted ? 1 : 0)) return false;
       path_.emplace_back(text.substr(0, end).substr(quoted ? 1 : 0));
       text.remove_prefix(end + (quoted ? 1 : 0));
