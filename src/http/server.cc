@@ -42,7 +42,7 @@ class HttplibServer final : public Server {
   explicit HttplibServer(ServerOptions options) : options_(std::move(options)) {
     for (const auto& [user, password] : options_.users) {
       RegisterSecret(password);
-      tokens_.push_back(arrow::util::base64_encode(user + ":" + password));
+      tokens_.push_back(arrow::util::base64_encode((user + ":").append(password)));
     }
     // Left to itself, it would let a second server share the port.
     server_.set_socket_options([](int socket) {

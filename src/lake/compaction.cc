@@ -73,6 +73,7 @@ class Compaction {
  private:
   std::string Ids() const {
     std::vector<int64_t> ids;
+    ids.reserve(job_.sources.size());
     for (const Candidate& source : job_.sources) ids.push_back(source.id);
     return fmt::format("data_file_id IN ({})", fmt::join(ids, ", "));
   }

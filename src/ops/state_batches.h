@@ -42,7 +42,7 @@ inline std::shared_ptr<arrow::RecordBatch> UnnamedBatch(const arrow::ArrayVector
 
 /// Calls `visit` on successive parts of `ids`, each small enough for one batch, until it fails.
 template <typename BytesOf, typename Visit>
-arrow::Status InBatches(std::span<const uint32_t> ids, BytesOf bytes_of, Visit visit) {
+arrow::Status InBatches(std::span<const uint32_t> ids, BytesOf bytes_of, Visit&& visit) {
   constexpr size_t kBatchBytes = 4 << 20;
   while (!ids.empty()) {
     const size_t most = std::min<size_t>(ids.size(), Emitter::kBatchRows);
