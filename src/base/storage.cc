@@ -38,9 +38,13 @@ arrow::Status Sync(const std::string& path) {
 
 /// A path, and the filesystem that it is in.
 struct Place {
-  template <typename Outcome>
-  Outcome Judge(Outcome outcome) const {
-    return bucket ? bucket->Judge(std::move(outcome)) : outcome;
+  arrow::Status Judge(const arrow::Status& status) const {
+    return bucket ? bucket->Judge(status) : status;
+  }
+  template <typename T>
+  arrow::Result<T> Judge(arrow::Result<T> result) const {
+    ARROW_RETURN_NOT_OK(Judge(result.status()));
+    return result;
   }
 
   arrow::fs::FileSystem* files;
@@ -70,6 +74,7 @@ class Storage::Places {
   arrow::Status ForEach(const std::vector<std::string>& paths,
                         const std::function<arrow::Status(size_t)>& request) {
     std::vector<std::shared_future<arrow::Status>> tasks;
+    tasks.reserve(paths.size());
     std::atomic<bool> failed = false;
     for (size_t index = 0; index < paths.size(); ++index) {
       tasks.push_back(Submit(IsRemote(paths[index]) ? &requests_ : nullptr, [&, index] {
