@@ -7,6 +7,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 # Options structs are filled with designated initialisers that leave most fields at their default.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# Without it, ccache passes over files that use precompiled headers.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 
 find_package(absl REQUIRED)
 find_package(Arrow 25 REQUIRED)
@@ -39,6 +41,7 @@ target_compile_features(tailrace PUBLIC cxx_std_23)
 target_compile_options(tailrace PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 # Vectorised, the comparison of two words goes through memory.
 set_source_files_properties(src/codec/json_reader.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+target_precompile_headers(tailrace PRIVATE cmake/common_headers.h)
 target_link_options(tailrace PRIVATE LINKER:-Bsymbolic-functions)
 target_include_directories(tailrace
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
@@ -49,7 +52,8 @@ target_link_libraries(tailrace
           spdlog::spdlog SQLiteCpp tomlplusplus::tomlplusplus ZLIB::ZLIB
           ${DUCKDB_LIBRARY} ${PQ_LIBRARY} ${RDKAFKA_LIBRARY} ${UUID_LIBRARY})
 # They are on no hot path, and optimising their HTTP server takes a minute.
-set_source_files_properties(src/http/server.cc src/registry/loopback.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(src/http/server.cc src/registry/loopback.cc
+  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 # Their headers lie beside the others, and their flags only matter on Windows.
 target_link_libraries(tailrace
   PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:roaring::roaring>
@@ -58,6 +62,7 @@ target_link_libraries(tailrace
 add_executable(tailrace_cli ${cli_sources})
 set_target_properties(tailrace_cli PROPERTIES OUTPUT_NAME tailrace)
 target_include_directories(tailrace_cli PRIVATE src)
+target_precompile_headers(tailrace_cli PRIVATE cmake/common_headers.h)
 target_compile_definitions(tailrace_cli PRIVATE TAILRACE_VERSION="${PROJECT_VERSION}")
 # librdkafka allocates each record on one thread and frees it on another, which glibc does slowly.
 target_link_libraries(tailrace_cli

@@ -99,16 +99,16 @@ lint-python: python-packages
 	ruff check .
 	mypy
 
-# Configuring again brings new files into the compilation database.
 lint-format: env
 	clang-format --dry-run --Werror $(CXX_FILES)
-	cmake --preset release --log-level=WARNING
 
 # A precompiled header only loads under the flags that made it. ARGS are patterns of files to check.
 TIDY_FLAGS := -std=c++23 -O0 -fPIC -fvisibility-inlines-hidden -DNDEBUG -DFMT_SHARED
 
-lint-tidy: configure
+# clang cannot read GCC's precompiled headers, so it gets a compilation database without them.
+lint-tidy: env
+	cmake --preset release -B build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON --log-level=WARNING
 	clang -c $(TIDY_FLAGS) -fpch-instantiate-templates \
-	  -x c++-header cmake/common_headers.h -o build/common_headers.pch
-	run-clang-tidy -quiet -hide-progress -p build/release $(ARGS) \
-	  $(addprefix -extra-arg=,$(TIDY_FLAGS) -include-pch ../common_headers.pch)
+	  -x c++-header cmake/common_headers.h -o build/lint/common_headers.pch
+	run-clang-tidy -quiet -hide-progress -p build/lint $(ARGS) \
+	  $(addprefix -extra-arg=,$(TIDY_FLAGS) -include-pch common_headers.pch)

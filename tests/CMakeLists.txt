@@ -10,6 +10,8 @@ function(add_test_binary name folder)
   # Test bodies gain nothing from optimisation, and compile in half the time without it.
   target_compile_options(${name} PRIVATE -O0)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  target_precompile_headers(${name}
+    PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h <gmock/gmock.h> <rapidcheck.h>)
   target_link_libraries(${name}
     PRIVATE tailrace Parquet::parquet_shared fmt::fmt nlohmann_json::nlohmann_json
             GTest::gmock GTest::gtest_main rapidcheck ${DUCKDB_LIBRARY})
