@@ -29,6 +29,17 @@ def peer_columns(source: Input) -> list[str]:
     ]
 
 
+def into_table(
+    command: list[object], directory: Path, records: int, table: str, want: Digest
+) -> Cost:
+    """Measures a command that fills a table of the lake in `directory`, and checks the table."""
+    cost = whole_process(command, directory, records)
+    lake = Lake(directory)
+    with lake.connect() as connection:
+        expect(digest(connection, f"FROM {table}"), want)
+    return with_size(cost, lake.files())
+
+
 class _Sides:
     def __init__(self, kafka: Kafka, source: Input) -> None:
         self._kafka = kafka
@@ -40,11 +51,7 @@ class _Sides:
             return digest(connection, "SELECT * EXCLUDE (i) FROM truth")
 
     def _into_lake(self, command: list[object], topic: str, directory: Path) -> Cost:
-        cost = whole_process(command, directory, self._source.records)
-        lake = Lake(directory)
-        with lake.connect() as connection:
-            expect(digest(connection, f"FROM {topic}"), self._truth)
-        return with_size(cost, lake.files())
+        return into_table(command, directory, self._source.records, topic, self._truth)
 
     def _peer_args(self, topic: str, output: Path) -> list[object]:
         columns = peer_columns(self._source)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from bench.check import Digest, digest, expect
+from bench.check import Digest, digest
 from bench.job import TAILRACE, Job
-from bench.lake_jobs import peer_columns, with_size
+from bench.lake_jobs import into_table, peer_columns
 from bench.measure import Cost, whole_process
 from bench.topics import PARTITIONS, load_json
 from bench.workloads import CLICKS, Input
@@ -41,11 +41,7 @@ class _Sides:
             return digest(connection, f"SELECT * EXCLUDE (i) FROM truth WHERE i IN ({last})")
 
     def _checked(self, command: list[object], directory: Path) -> Cost:
-        cost = whole_process(command, directory, self._source.records)
-        lake = Lake(directory)
-        with lake.connect() as connection:
-            expect(digest(connection, f"FROM {self._topic}"), self._truth)
-        return with_size(cost, lake.files())
+        return into_table(command, directory, self._source.records, self._topic, self._truth)
 
     def _pipeline(self, topic: str, directory: Path) -> list[object]:
         file = directory / "pipeline.toml"
