@@ -70,6 +70,11 @@ target_link_libraries(tailrace_cli
 
 include(cmake/Install.cmake)
 
+option(TAILRACE_BUILD_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
+if(TAILRACE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+
 option(TAILRACE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 if(TAILRACE_BUILD_TESTS)
   add_subdirectory(bench)

@@ -40,6 +40,7 @@ dependencies:
   - spdlog=1.17
   - fmt=12.1
   - jemalloc=5.3
+  - nanobind=2.12
 
   # Tests and benchmarks
   - gtest=1.17

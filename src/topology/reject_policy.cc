@@ -62,7 +62,8 @@ arrow::Status RejectPolicy::Watch(const Topology::Entry& source, const Records& 
 
 arrow::Status RejectPolicy::Apply(const Source& source, const Topology::Entry& node,
                                   const Rejects& rejects, Outputs& outputs, Tally& tally) {
-  const BadRecordPolicy policy = source.on_bad_record.value_or(fallback_);
+  const BadRecordPolicy policy =
+      node.on_bad_record.value_or(source.on_bad_record.value_or(fallback_));
   if (policy == BadRecordPolicy::kFail) {
     return arrow::Status::Invalid(
         Explain(node, rejects.input, rejects.faults, *rejects.faults.begin()),

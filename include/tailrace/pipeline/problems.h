@@ -23,6 +23,10 @@ class Problems {
   /// `file` is empty for a pipeline that came from no file.
   explicit Problems(std::string file = "") : file_(std::move(file)) {}
 
+  /// For settings that a program gave as keywords: without a line, messages still name the key.
+  void set_from_keywords() { from_keywords_ = true; }
+  bool from_keywords() const { return from_keywords_; }
+
   /// Records where `key` was written. A key with no line takes that of its section.
   void SetLine(KeyPath key, int line);
   bool HasLine(const KeyPath& key) const { return lines_.contains(key); }
@@ -47,6 +51,7 @@ class Problems {
 
  private:
   std::string file_;
+  bool from_keywords_ = false;
   std::map<KeyPath, int> lines_;
   std::vector<Problem> problems_;
 };

@@ -37,6 +37,8 @@ inline constexpr std::string_view kLakePlaceholder = "{lake}";
 /// What a Kafka Connect config says that no key of a pipeline file can.
 struct Connector;
 struct ConnectorRoute;
+/// A view that a program computes.
+struct CodeView;
 
 struct KafkaSpec : ClientOptions {
   /// A schema registry's URL, and its `RegistryOptions::properties`.
@@ -96,6 +98,9 @@ struct LookupSpec {
 struct ViewSpec {
   std::string name;
   std::string sql;
+  /// No file sets these: the source or view that `code` reads, or that `sql` may call `self`.
+  std::string from;
+  std::shared_ptr<const CodeView> code;
 
   bool operator==(const ViewSpec&) const = default;
 };

@@ -175,6 +175,8 @@ class Topology {
         role;
     /// Indexes of earlier entries; -1 for a node of another topology.
     std::vector<int> parents;
+    /// For the rows that this node refuses. Unset means their source's policy.
+    std::optional<BadRecordPolicy> on_bad_record;
   };
 
   Topology();
@@ -189,6 +191,10 @@ class Topology {
   void AddSink(std::string name, TableSink sink, Node parent);
   void AddSink(std::string name, TopicSink sink, Node parent);
   void AddSink(std::string name, PassThroughSink sink, Node source);
+  /// `node` must be of this topology.
+  void SetPolicy(Node node, BadRecordPolicy policy) {
+    entries_.at(node.index).on_bad_record = policy;
+  }
 
   /// A configuration fault that names the first node at fault, if any.
   arrow::Status Validate() const;

@@ -1,0 +1,3 @@
+#include <nanobind/nanobind.h>
+
+NB_MODULE(_core, module) { module.attr("VERSION") = TAILRACE_VERSION; }

@@ -1,0 +1,5 @@
+"""Kafka topics as Arrow streams, and pipelines that run exactly once."""
+
+from . import _core
+
+__version__ = _core.VERSION
