@@ -10,6 +10,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # Without it, ccache passes over files that use precompiled headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 
+include(cmake/Unity.cmake)
+
 find_package(absl REQUIRED)
 find_package(Arrow 25 REQUIRED)
 find_package(ArrowCompute REQUIRED)
@@ -37,6 +39,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 list(REMOVE_ITEM library_sources ${cli_sources})
 
 add_library(tailrace SHARED ${library_sources})
+group_by_folder(tailrace)
 target_compile_features(tailrace PUBLIC cxx_std_23)
 target_compile_options(tailrace PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 # Vectorised, the comparison of two words goes through memory.
@@ -60,6 +63,7 @@ target_link_libraries(tailrace
           $<LINK_ONLY:absl::flat_hash_map> $<LINK_ONLY:absl::hash>)
 
 add_executable(tailrace_cli ${cli_sources})
+group_by_folder(tailrace_cli)
 set_target_properties(tailrace_cli PROPERTIES OUTPUT_NAME tailrace)
 target_include_directories(tailrace_cli PRIVATE src)
 target_precompile_headers(tailrace_cli PRIVATE cmake/common_headers.h)

@@ -106,8 +106,10 @@ lint-format: env
 TIDY_FLAGS := -std=c++23 -O0 -fPIC -fvisibility-inlines-hidden -DNDEBUG -DFMT_SHARED
 
 # clang cannot read GCC's precompiled headers, so it gets a compilation database without them.
+# With ARGS it checks the files one by one, and otherwise in groups, which is quicker.
 lint-tidy: env
-	cmake --preset release -B build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON --log-level=WARNING
+	cmake --preset release -B build/lint --log-level=WARNING -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	  -DCMAKE_UNITY_BUILD=$(if $(ARGS),OFF,ON) -DTAILRACE_GROUP_HOT_FILES=ON
 	clang -c $(TIDY_FLAGS) -fpch-instantiate-templates \
 	  -x c++-header cmake/common_headers.h -o build/lint/common_headers.pch
 	run-clang-tidy -quiet -hide-progress -p build/lint $(ARGS) \

@@ -15,7 +15,7 @@
 namespace tailrace::cli {
 namespace {
 
-Json ToJson(const PipelineCut& made) {
+Json CutJson(const PipelineCut& made) {
   Json markers = Json::array();
   for (const auto& [partition, offset] : made.cut.markers) {
     markers.push_back(
@@ -33,7 +33,7 @@ arrow::Status List(const PipelineSpec& spec, bool json) {
   Json all = Json::array();
   Grid grid;
   for (const PipelineCut& each : cuts) {
-    all.push_back(ToJson(each));
+    all.push_back(CutJson(each));
     const int64_t made_ms = std::clamp<int64_t>(each.cut.completed_at_ms, 0, kLatestTimeUs / 1000);
     grid.AddRow({{"epoch", fmt::to_string(each.cut.epoch)},
                  {"made (UTC)", TimeText(made_ms * 1000)},
@@ -48,7 +48,7 @@ arrow::Status Restore(const PipelineSpec& spec, std::optional<int64_t> epoch, bo
   ARROW_ASSIGN_OR_RAISE(const Cut cut, RetryBriefly([&] { return RestoreCut(spec, epoch); }));
   Log(LogLevel::kWarning,
       "topics and tables keep what was written after the cut, so those outputs will repeat");
-  if (json) return PrintJson(Dump(ToJson({cut, true})));
+  if (json) return PrintJson(Dump(CutJson({cut, true})));
   return Print(fmt::format("Restored the pipeline to cut {}.\n", cut.epoch));
 }
 
@@ -62,7 +62,7 @@ arrow::Status ManageCuts(const FileArguments& file, const CutArguments& argument
   if (arguments.restore) return Restore(draft.spec, arguments.epoch, json);
   ARROW_ASSIGN_OR_RAISE(const PipelineCut made,
                         RetryBriefly([&] { return CutPipeline(draft.spec); }));
-  if (json) return PrintJson(Dump(ToJson(made)));
+  if (json) return PrintJson(Dump(CutJson(made)));
   return Print(fmt::format("Made cut {}.{}\n", made.cut.epoch,
                            made.kept ? "" : " The pipeline does not keep its state there yet."));
 }

@@ -35,7 +35,7 @@ std::string Size(int64_t bytes) {
   return fmt::format("{:.1f} {}iB", size, kPrefixes[prefix]);
 }
 
-Json ToJson(const LakeReport& report) {
+Json LakeJson(const LakeReport& report) {
   Json tables = Json::array();
   for (const TableReport& table : report.tables) {
     Json columns = Json::array();
@@ -62,7 +62,7 @@ Json ToJson(const LakeReport& report) {
           {"files_to_delete", report.files_to_delete}};
 }
 
-std::string ToText(const LakeReport& report, bool with_columns) {
+std::string LakeText(const LakeReport& report, bool with_columns) {
   std::string text = fmt::format("Files in {}\n", Printable(report.data));
   if (report.paused_since) {
     text +=
@@ -103,7 +103,7 @@ std::string ToText(const LakeReport& report, bool with_columns) {
 arrow::Status Show(const Request& request) {
   ARROW_ASSIGN_OR_RAISE(const LakeReport report,
                         RetryBriefly([&] { return request.admin.Show(request.operands); }));
-  return request.Answer(ToJson(report), ToText(report, !request.operands.empty()));
+  return request.Answer(LakeJson(report), LakeText(report, !request.operands.empty()));
 }
 
 /// What was done before a signal stays done.

@@ -20,7 +20,7 @@ int64_t TotalLag(const StageOffsets& stage) {
   return lag;
 }
 
-Json ToJson(const StageOffsets& stage) {
+Json OffsetsJson(const StageOffsets& stage) {
   Json partitions = Json::array();
   for (const PartitionLag& lag : stage.partitions) {
     partitions.push_back({{"topic", lag.partition.topic},
@@ -36,7 +36,7 @@ Json ToJson(const StageOffsets& stage) {
           {"partitions", std::move(partitions)}};
 }
 
-std::string ToText(const StageOffsets& stage) {
+std::string OffsetsText(const StageOffsets& stage) {
   Grid grid;
   for (const PartitionLag& lag : stage.partitions) {
     grid.AddRow({{"topic", lag.partition.topic},
@@ -65,8 +65,8 @@ arrow::Status ShowOffsets(const FileArguments& file, const std::optional<Start>&
   Json all = Json::array();
   std::string text;
   for (const StageOffsets& stage : stages) {
-    all.push_back(ToJson(stage));
-    text += (text.empty() ? "" : "\n") + ToText(stage);
+    all.push_back(OffsetsJson(stage));
+    text += (text.empty() ? "" : "\n") + OffsetsText(stage);
   }
   return json ? PrintJson(Dump({{"stages", all}})) : Print(text);
 }

@@ -107,8 +107,8 @@ struct Parsed {
 };
 
 /// Gives the columns of `mapping.target` for `streams`, which share its stream schema.
-std::optional<Problem> Convert(const Mapping& mapping, std::span<const Parsed> streams,
-                               arrow::ArrayVector& columns) {
+std::optional<Problem> ConvertStreams(const Mapping& mapping, std::span<const Parsed> streams,
+                                      arrow::ArrayVector& columns) {
   int64_t rows = 0;
   for (const Parsed& parsed : streams) rows += parsed.stream.rows;
   const auto gather = [&](int field) -> arrow::Result<ArrayPtr> {
@@ -154,16 +154,16 @@ std::optional<Problem> Convert(const Mapping& mapping, std::span<const Parsed> s
 }
 
 /// Collects the rows of one call.
-class Rows {
+class DecodedRows {
  public:
-  explicit Rows(SchemaPtr schema)
+  explicit DecodedRows(SchemaPtr schema)
       : schema_(std::move(schema)), parts_(schema_->num_fields()), absent_(parts_.size()) {}
 
   /// Converts streams together, and apart only to find the bad ones.
   arrow::Status Add(const Mapping& mapping, std::span<const Parsed> streams) {
     if (streams.empty()) return arrow::Status::OK();
     arrow::ArrayVector columns;
-    if (const auto problem = Convert(mapping, streams, columns)) {
+    if (const auto problem = ConvertStreams(mapping, streams, columns)) {
       if (streams.size() == 1) {
         if (!streams[0].joined.empty()) return arrow::Status::Invalid(problem->detail);
         decoded_.faults.Add(streams[0].record, problem->reason, problem->detail);
@@ -244,7 +244,7 @@ int64_t SpreadBytes(int64_t rows, int64_t bytes, const Mapping& mapping, const R
 }
 
 /// Neighbouring good records that have one schema.
-class Run {
+class StreamRun {
  public:
   /// Adds a value without Arrow's reader, if it is much like the last that was read.
   std::optional<ArrowJoiner::Added> Join(int32_t record, std::string_view value) {
@@ -262,7 +262,7 @@ class Run {
   }
 
   /// Moves the records on to `rows`.
-  arrow::Status End(const Mapping& mapping, Rows& rows) {
+  arrow::Status End(const Mapping& mapping, DecodedRows& rows) {
     ARROW_RETURN_NOT_OK(EndJoin());
     return rows.Add(mapping, std::exchange(streams_, {}));
   }
@@ -325,11 +325,11 @@ class ArrowDecoder final : public Decoder {
   arrow::Result<Decoded> DecodeAll(const Records& records, const SchemaPtr& schema, Growth growth,
                                    bool join) const {
     ArrowStreamReader reader(options_.limits);
-    Rows rows(schema);
+    DecodedRows rows(schema);
     Faults unread;
     std::optional<Mapping> mapping;
     std::optional<Mapping> wanted;
-    Run run;
+    StreamRun run;
     int64_t bytes = 0;
     for (int32_t index = 0; index < records.size() && bytes <= kMaxDecodedBytes; ++index) {
       const RecordView record = records[index];
@@ -373,7 +373,7 @@ class ArrowDecoder final : public Decoder {
                                const Records& records) const {
     arrow::ArrayVector columns;
     return Refusal(wanted, parsed, records).or_else([&] {
-      return Convert(wanted, {&parsed, 1}, columns);
+      return ConvertStreams(wanted, {&parsed, 1}, columns);
     });
   }
 

@@ -7,6 +7,7 @@
 #include <arrow/type.h>
 
 #include "codec/avro_schema.h"
+#include "codec/bridge_support.h"
 #include "codec/conform.h"
 #include "tailrace/codec/row_codec.h"
 
@@ -32,17 +33,6 @@ class AvroSchema final : public WireSchema {
  private:
   avro::SchemaPtr schema_;
 };
-
-std::shared_ptr<arrow::Schema> PlainColumns(const arrow::Schema& columns) {
-  arrow::FieldVector fields = columns.fields();
-  for (auto& field : fields) field = field->WithType(PlainType(field->type()));
-  return arrow::schema(std::move(fields));
-}
-
-arrow::Status FirstFault(const Faults& faults) {
-  if (faults.empty()) return arrow::Status::OK();
-  return arrow::Status::Invalid(faults.detail(*faults.begin()));
-}
 
 class AvroBridge final : public RowBridge<std::string> {
  public:
@@ -74,7 +64,7 @@ class AvroBridge final : public RowBridge<std::string> {
   }
 
   arrow::Result<std::vector<std::string>> ToRows(const arrow::RecordBatch& batch) const override {
-    const auto plain = PlainColumns(*batch.schema());
+    const auto plain = PlainColumns(batch.schema()->fields());
     arrow::ArrayVector columns = batch.columns();
     for (int index = 0; index < batch.num_columns(); ++index) {
       ARROW_ASSIGN_OR_RAISE(columns[index], Conform(columns[index], plain->field(index)->type()));
@@ -108,7 +98,7 @@ arrow::Result<std::shared_ptr<arrow::Schema>> ColumnsFromAvroSchema(const Schema
 
 arrow::Result<std::string> AvroSchemaFromColumns(const arrow::Schema& columns,
                                                  std::string_view name) {
-  return DeriveAvroSchema(*PlainColumns(columns), name);
+  return DeriveAvroSchema(*PlainColumns(columns.fields()), name);
 }
 
 arrow::Result<std::shared_ptr<const RowBridge<std::string>>> MakeAvroBridge(

@@ -22,7 +22,7 @@ namespace tailrace::avro {
 namespace {
 
 // Copying or printing one of these recurses without a limit, so neither is done.
-using Json = nlohmann::json;
+using SchemaJson = nlohmann::json;
 
 /// In the order of `Kind`.
 constexpr std::array<std::string_view, 13> kKindNames = {
@@ -48,34 +48,34 @@ std::optional<Kind> KindNamed(std::string_view name) {
   return static_cast<Kind>(found - kKindNames.begin());
 }
 
-const Json* Member(const Json& object, std::string_view key) {
+const SchemaJson* MemberIn(const SchemaJson& object, std::string_view key) {
   const auto found = object.find(key);
   return found == object.end() ? nullptr : &*found;
 }
 
-const std::string* TextOf(const Json* value) {
+const std::string* TextOf(const SchemaJson* value) {
   return value != nullptr ? value->get_ptr<const std::string*>() : nullptr;
 }
 
 template <typename Integer>
-std::optional<Integer> IntegerOf(const Json* value) {
+std::optional<Integer> IntegerOf(const SchemaJson* value) {
   if (value == nullptr || !value->is_number_integer()) return std::nullopt;
   const bool fits = value->is_number_unsigned() ? std::in_range<Integer>(value->get<uint64_t>())
                                                 : std::in_range<Integer>(value->get<int64_t>());
   return fits ? std::optional(value->get<Integer>()) : std::nullopt;
 }
 
-std::vector<std::string> AliasesOf(const Json& object) {
+std::vector<std::string> AliasesOf(const SchemaJson& object) {
   std::vector<std::string> aliases;
-  if (const Json* list = Member(object, "aliases")) {
-    for (const Json& alias : *list) {
+  if (const SchemaJson* list = MemberIn(object, "aliases")) {
+    for (const SchemaJson& alias : *list) {
       if (const std::string* text = TextOf(&alias)) aliases.push_back(*text);
     }
   }
   return aliases;
 }
 
-/// The integers in `text` that pass 64 bits, by the double that `Json` makes of each.
+/// The integers in `text` that pass 64 bits, by the double that `SchemaJson` makes of each.
 std::map<double, std::set<std::string>> HugeIntegersOf(std::string_view text) {
   std::map<double, std::set<std::string>> integers;
   JsonTokens tokens;
@@ -84,7 +84,7 @@ std::map<double, std::set<std::string>> HugeIntegersOf(std::string_view text) {
     JsonNumber number;
     if (std::ssize(token) > JsonNumber::kExactDigits && ScanAnyNumber(token, number) &&
         number.integer) {
-      const Json parsed = Json::parse(token, nullptr, /*allow_exceptions=*/false);
+      const SchemaJson parsed = SchemaJson::parse(token, nullptr, /*allow_exceptions=*/false);
       if (parsed.is_number_float()) integers[parsed.get<double>()].emplace(token);
     }
   }
@@ -99,22 +99,22 @@ bool HoldsInteger(Kind kind, std::string_view digits) {
 }
 
 /// Turns JSON values into the binary encoding.
-class ValueEncoder {
+class DefaultEncoder {
  public:
-  using Defaults = std::map<const Field*, const Json*>;
+  using Defaults = std::map<const Field*, const SchemaJson*>;
 
   /// With `defaults`, values are spelt as a schema's defaults are: unions have no wrapper.
-  ValueEncoder(const Defaults* defaults, Spelling spelling, ByteBuffer& out)
+  DefaultEncoder(const Defaults* defaults, Spelling spelling, ByteBuffer& out)
       : defaults_(defaults), spelling_(spelling), out_(out) {}
 
   bool PutDocument(const Type& type, std::string_view text) {
-    const Json value = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    const SchemaJson value = SchemaJson::parse(text, nullptr, /*allow_exceptions=*/false);
     if (value.is_discarded()) return false;
     huge_integers_ = HugeIntegersOf(text);
     return Put(type, value, 0);
   }
 
-  bool Put(const Type& type, const Json& value, int depth) {
+  bool Put(const Type& type, const SchemaJson& value, int depth) {
     // Defaults may refer to each other, and unions are tried branch by branch.
     if (defaults_ != nullptr && --steps_left_ < 0) return false;
     switch (type.kind) {
@@ -158,7 +158,7 @@ class ValueEncoder {
     PutBytes(folds ? Lower(text) : text, out_);
   }
 
-  bool RoundsInteger(Kind kind, const Json& number) const {
+  bool RoundsInteger(Kind kind, const SchemaJson& number) const {
     if (number.is_number_unsigned()) {
       return !HoldsInteger(kind, std::to_string(number.get<uint64_t>()));
     }
@@ -170,7 +170,7 @@ class ValueEncoder {
     return huge != huge_integers_.end() && !std::ranges::all_of(huge->second, is_held);
   }
 
-  bool PutFraction(const Type& type, const Json& value) {
+  bool PutFraction(const Type& type, const SchemaJson& value) {
     const std::string_view text = value.is_string() ? *TextOf(&value) : std::string_view();
     double number = NAN;
     if (value.is_number()) {
@@ -207,7 +207,7 @@ class ValueEncoder {
     return true;
   }
 
-  bool PutUnion(const Type& type, const Json& value, int depth) {
+  bool PutUnion(const Type& type, const SchemaJson& value, int depth) {
     if (value.is_null()) return PutIndex(type.FindBranch("null"));
     if (defaults_ == nullptr) {
       if (!value.is_object() || value.size() != 1) return false;
@@ -223,9 +223,9 @@ class ValueEncoder {
     return false;
   }
 
-  bool PutRecord(const Type& type, const Json& value, int depth) {
+  bool PutRecord(const Type& type, const SchemaJson& value, int depth) {
     for (const Field& field : type.fields) {
-      const Json* member = Member(value, field.name);
+      const SchemaJson* member = MemberIn(value, field.name);
       if (member == nullptr && defaults_ != nullptr && defaults_->contains(&field)) {
         member = defaults_->at(&field);
       }
@@ -235,7 +235,7 @@ class ValueEncoder {
   }
 
   /// An object's members come in the order of their keys' bytes, which is the canonical one.
-  bool PutItems(const Type& type, const Json& value, int depth) {
+  bool PutItems(const Type& type, const SchemaJson& value, int depth) {
     if (type.kind == Kind::kMap ? !value.is_object() : !value.is_array()) return false;
     if (!value.empty()) PutLong(static_cast<int64_t>(value.size()), out_);
     for (auto item = value.begin(); item != value.end(); ++item) {
@@ -254,16 +254,16 @@ class ValueEncoder {
 };
 
 /// An unknown or invalid logical type is ignored, as Avro asks.
-void ReadLogicalType(const Json& json, Type& type) {
-  const std::string* logical = TextOf(Member(json, "logicalType"));
+void ReadLogicalType(const SchemaJson& json, Type& type) {
+  const std::string* logical = TextOf(MemberIn(json, "logicalType"));
   if (logical == nullptr) return;
   if (std::ranges::contains(kLogicalTypes, std::pair(std::string_view(*logical), type.kind)) ||
       (*logical == "uuid" && type.size == 16)) {
     type.logical = *logical;
   }
   if (*logical != "decimal" || (type.kind != Kind::kBytes && type.kind != Kind::kFixed)) return;
-  const int precision = IntegerOf<int>(Member(json, "precision")).value_or(0);
-  const Json* given_scale = Member(json, "scale");
+  const int precision = IntegerOf<int>(MemberIn(json, "precision")).value_or(0);
+  const SchemaJson* given_scale = MemberIn(json, "scale");
   const int scale = given_scale != nullptr ? IntegerOf<int>(given_scale).value_or(-1) : 0;
   if (precision < 1 || scale < 0 || scale > precision) return;
   if (type.kind == Kind::kFixed && precision > (8.0 * type.size - 1) * std::log10(2.0)) return;
@@ -273,7 +273,7 @@ void ReadLogicalType(const Json& json, Type& type) {
 }
 
 /// Kafka Connect's converters name a type, and for Debezium's they give no logical type beside it.
-void ReadConnectName(const Json& json, Type& type) {
+void ReadConnectName(const SchemaJson& json, Type& type) {
   constexpr std::pair<std::string_view, std::string_view> kLogicalNames[] = {
       {"org.apache.kafka.connect.data.Date", "date"},
       {"org.apache.kafka.connect.data.Time", "time-millis"},
@@ -284,7 +284,7 @@ void ReadConnectName(const Json& json, Type& type) {
       {"io.debezium.time.Timestamp", "local-timestamp-millis"},
       {"io.debezium.time.MicroTimestamp", "local-timestamp-micros"},
       {"io.debezium.time.NanoTimestamp", "local-timestamp-nanos"}};
-  const std::string* name = TextOf(Member(json, "connect.name"));
+  const std::string* name = TextOf(MemberIn(json, "connect.name"));
   if (name == nullptr) return;
   for (const auto& [known, logical] : kLogicalNames) {
     if (*name == known && type.logical.empty() &&
@@ -299,8 +299,8 @@ void ReadConnectName(const Json& json, Type& type) {
   // Without a precision it claims 64 digits, which no table has. A value past 38 is a bad record.
   constexpr int kTableDigits = 38;
   const auto parameter = [&](const char* key, int fallback) {
-    const Json* parameters = Member(json, "connect.parameters");
-    const std::string* text = parameters ? TextOf(Member(*parameters, key)) : nullptr;
+    const SchemaJson* parameters = MemberIn(json, "connect.parameters");
+    const std::string* text = parameters ? TextOf(MemberIn(*parameters, key)) : nullptr;
     if (text) std::from_chars(text->data(), text->data() + text->size(), fallback);
     return fallback;
   };
@@ -319,10 +319,10 @@ class Parser {
 
   /// Named types stay known to later texts.
   arrow::Result<const Type*> ParseText(const std::string& text) {
-    Json& json = documents_.emplace_back();
+    SchemaJson& json = documents_.emplace_back();
     try {
-      json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    } catch (const Json::exception& error) {
+      json = SchemaJson::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    } catch (const SchemaJson::exception& error) {
       const std::string_view what = error.what();
       return ConfigFault("it is not JSON: " + Printable(what.substr(what.find(' ') + 1, 200)));
     }
@@ -352,7 +352,7 @@ class Parser {
     if (json == defaults_.end()) return;
     ByteBuffer bytes;
     bytes.Room(0);
-    if (ValueEncoder(&defaults_, Spelling::kAny, bytes).Put(*field.type, *json->second, 0)) {
+    if (DefaultEncoder(&defaults_, Spelling::kAny, bytes).Put(*field.type, *json->second, 0)) {
       field.default_value.emplace(bytes.as<char>(), bytes.size());
     }
   }
@@ -362,13 +362,13 @@ class Parser {
         Type{.kind = kind, .name = std::string(name), .weightless = kind == Kind::kNull});
   }
 
-  arrow::Result<const Type*> ParseType(const Json& json, Place place) {
+  arrow::Result<const Type*> ParseType(const SchemaJson& json, Place place) {
     // A field may spend two levels, on a union and its branch.
     if (++place.depth > 2 * kAvroMaxSchemaDepth + 2) {
       return ConfigFault(fmt::format("it nests more than {} deep", kAvroMaxSchemaDepth));
     }
     if (json.is_array()) return ParseUnion(json, place);
-    const Json* inner = json.is_object() ? Member(json, "type") : &json;
+    const SchemaJson* inner = json.is_object() ? MemberIn(json, "type") : &json;
     if (inner != nullptr && inner->is_structured()) return ParseType(*inner, place);
     const std::string* name = TextOf(inner);
     if (name == nullptr) {
@@ -381,7 +381,7 @@ class Parser {
       ARROW_RETURN_NOT_OK(ParseNamed(json, place, type));
     } else if (*kind == Kind::kArray || *kind == Kind::kMap) {
       const char* key = *kind == Kind::kArray ? "items" : "values";
-      const Json* member = Member(json, key);
+      const SchemaJson* member = MemberIn(json, key);
       if (member == nullptr) return place.Fault(fmt::format("the {} lacks \"{}\"", *name, key));
       ARROW_ASSIGN_OR_RAISE(type.members.emplace_back(), ParseType(*member, place));
     }
@@ -400,10 +400,10 @@ class Parser {
                                    Quoted(name), DidYouMean(name, known)));
   }
 
-  arrow::Result<const Type*> ParseUnion(const Json& json, const Place& place) {
+  arrow::Result<const Type*> ParseUnion(const SchemaJson& json, const Place& place) {
     Type& type = Add(Kind::kUnion, "union");
     std::set<std::string_view> names;
-    for (const Json& member : json) {
+    for (const SchemaJson& member : json) {
       ARROW_ASSIGN_OR_RAISE(const Type* branch, ParseType(member, place));
       if (branch->kind == Kind::kUnion) return place.Fault("a union cannot hold a union");
       if (!names.insert(branch->name).second) {
@@ -415,14 +415,14 @@ class Parser {
     return &type;
   }
 
-  arrow::Status ParseNamed(const Json& json, Place place, Type& type) {
-    const std::string* name = TextOf(Member(json, "name"));
+  arrow::Status ParseNamed(const SchemaJson& json, Place place, Type& type) {
+    const std::string* name = TextOf(MemberIn(json, "name"));
     if (name == nullptr || name->empty()) {
       return place.Fault(fmt::format("the {} lacks \"name\"", type.name));
     }
     if (const size_t dot = name->rfind('.'); dot != std::string::npos) {
       place.space = name->substr(0, dot);
-    } else if (const std::string* space = TextOf(Member(json, "namespace"))) {
+    } else if (const std::string* space = TextOf(MemberIn(json, "namespace"))) {
       place.space = *space;
     }
     type.name = PathTo(place.space, name->substr(name->rfind('.') + 1));
@@ -434,16 +434,16 @@ class Parser {
     type.aliases = AliasesOf(json);
     if (type.kind == Kind::kRecord) return ParseFields(json, place, type);
     if (type.kind == Kind::kEnum) return ParseSymbols(json, place, type);
-    type.size = IntegerOf<int>(Member(json, "size")).value_or(-1);
+    type.size = IntegerOf<int>(MemberIn(json, "size")).value_or(-1);
     type.weightless = type.size == 0;
     if (type.size >= 0) return arrow::Status::OK();
     return place.Fault(fmt::format("fixed {} needs a \"size\" of 0 or more", Quoted(type.name)));
   }
 
-  static arrow::Status ParseSymbols(const Json& json, const Place& place, Type& type) {
-    const Json* symbols = Member(json, "symbols");
+  static arrow::Status ParseSymbols(const SchemaJson& json, const Place& place, Type& type) {
+    const SchemaJson* symbols = MemberIn(json, "symbols");
     std::set<std::string_view> seen;
-    const auto add = [&](const Json& symbol) {
+    const auto add = [&](const SchemaJson& symbol) {
       return symbol.is_string() && seen.insert(*TextOf(&symbol)).second;
     };
     if (symbols == nullptr || !symbols->is_array() ||
@@ -451,23 +451,23 @@ class Parser {
       return place.Fault(
           fmt::format("enum {} needs \"symbols\", a list of distinct names", Quoted(type.name)));
     }
-    for (const Json& symbol : *symbols) type.symbols.push_back(*TextOf(&symbol));
-    if (const std::string* symbol = TextOf(Member(json, "default"))) {
+    for (const SchemaJson& symbol : *symbols) type.symbols.push_back(*TextOf(&symbol));
+    if (const std::string* symbol = TextOf(MemberIn(json, "default"))) {
       type.default_symbol = type.FindSymbol(*symbol);
     }
     return arrow::Status::OK();
   }
 
-  arrow::Status ParseFields(const Json& json, const Place& place, Type& type) {
-    const Json* fields = Member(json, "fields");
+  arrow::Status ParseFields(const SchemaJson& json, const Place& place, Type& type) {
+    const SchemaJson* fields = MemberIn(json, "fields");
     if (fields == nullptr || !fields->is_array()) {
       return place.Fault(fmt::format("record {} needs a list of \"fields\"", Quoted(type.name)));
     }
     std::set<std::string_view> names;
     type.fields.reserve(fields->size());  // `defaults_` points at them.
-    for (const Json& entry : *fields) {
-      const std::string* name = TextOf(Member(entry, "name"));
-      const Json* field_type = Member(entry, "type");
+    for (const SchemaJson& entry : *fields) {
+      const std::string* name = TextOf(MemberIn(entry, "name"));
+      const SchemaJson* field_type = MemberIn(entry, "type");
       if (name == nullptr || field_type == nullptr) {
         return place.Fault(
             fmt::format("a field of record {} lacks \"name\" or \"type\"", Quoted(type.name)));
@@ -476,7 +476,7 @@ class Parser {
       if (!names.insert(*name).second) return inner.Fault("the record has two of that name");
       Field& field = type.fields.emplace_back(Field{*name, AliasesOf(entry)});
       ARROW_ASSIGN_OR_RAISE(field.type, ParseType(*field_type, inner));
-      if (const Json* value = Member(entry, "default")) defaults_[&field] = value;
+      if (const SchemaJson* value = MemberIn(entry, "default")) defaults_[&field] = value;
     }
     type.weightless =
         std::ranges::all_of(type.fields, [](const Field& field) { return field.type->weightless; });
@@ -487,8 +487,8 @@ class Parser {
   std::map<std::string, const Type*> named_;
   std::set<std::string> defined_here_;
   /// What `defaults_` points into.
-  std::deque<Json> documents_;
-  ValueEncoder::Defaults defaults_;
+  std::deque<SchemaJson> documents_;
+  DefaultEncoder::Defaults defaults_;
 };
 
 }  // namespace
@@ -536,7 +536,7 @@ arrow::Result<SchemaPtr> Parse(const SchemaText& text) {
 }
 
 bool JsonToBinary(const Type& type, std::string_view text, Spelling spelling, ByteBuffer& out) {
-  return ValueEncoder(nullptr, spelling, out).PutDocument(type, text);
+  return DefaultEncoder(nullptr, spelling, out).PutDocument(type, text);
 }
 
 }  // namespace tailrace::avro

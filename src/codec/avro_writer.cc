@@ -221,14 +221,15 @@ arrow::Result<Source> Compile(const Type& type, const TypePtr& column, const std
 }
 
 /// Converts what it can, in halves. A value that would change is left null.
-arrow::Status Convert(const ArrayPtr& values, const TypePtr& type, arrow::ArrayVector& pieces) {
+arrow::Status ConvertInPieces(const ArrayPtr& values, const TypePtr& type,
+                              arrow::ArrayVector& pieces) {
   auto converted = Conform(values, type);
   if (converted.ok() || values->length() <= 1) {
     if (!converted.ok()) converted = arrow::MakeArrayOfNull(type, values->length());
     return std::move(converted).Value(&pieces.emplace_back());
   }
-  ARROW_RETURN_NOT_OK(Convert(values->Slice(0, values->length() / 2), type, pieces));
-  return Convert(values->Slice(values->length() / 2), type, pieces);
+  ARROW_RETURN_NOT_OK(ConvertInPieces(values->Slice(0, values->length() / 2), type, pieces));
+  return ConvertInPieces(values->Slice(values->length() / 2), type, pieces);
 }
 
 bool IsUuidText(std::string_view text) {
@@ -249,7 +250,7 @@ class Bound {
     given_ = data_ = data;
     if (source.conversion) {
       arrow::ArrayVector pieces;
-      ARROW_RETURN_NOT_OK(Convert(arrow::MakeArray(data), source.conversion, pieces));
+      ARROW_RETURN_NOT_OK(ConvertInPieces(arrow::MakeArray(data), source.conversion, pieces));
       if (pieces.size() > 1) {
         ARROW_ASSIGN_OR_RAISE(pieces[0], arrow::Concatenate(pieces));
       }

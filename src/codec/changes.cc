@@ -58,7 +58,9 @@ bool IsPlaceholder(std::string_view text) {
   return std::ranges::contains(TextForms(), std::string_view(packed.data(), end));
 }
 
-bool IsText(const arrow::DataType& type) { return arrow::is_binary_like(StorageType(type).id()); }
+bool IsBinaryLike(const arrow::DataType& type) {
+  return arrow::is_binary_like(StorageType(type).id());
+}
 
 std::string_view TextAt(const arrow::ArrayData& texts, int64_t row) {
   const auto* offsets = texts.GetValues<int32_t>(1) + row;
@@ -71,7 +73,7 @@ bool HoldsPlaceholder(const arrow::ListArray& lists, int64_t row) {
   const int64_t first = lists.value_offset(row);
   const arrow::ArrayData* items = lists.values()->data().get();
   if (lists.type_id() == arrow::Type::MAP) items = items->child_data[0].get();
-  if (lists.value_length(row) == 1 && IsText(*items->type)) {
+  if (lists.value_length(row) == 1 && IsBinaryLike(*items->type)) {
     const std::string_view text = TextAt(*items, first);
     return text == kUuidPlaceholder || IsPlaceholder(text);
   }
@@ -134,7 +136,7 @@ void Attach(Changes changes, Decoded& decoded) {
   for (int column = 0; column < rows.num_columns(); ++column) {
     const std::shared_ptr<arrow::Array> values = rows.column(column);
     const auto* lists = dynamic_cast<const arrow::ListArray*>(values.get());
-    if (!lists && !IsText(*values->type())) continue;
+    if (!lists && !IsBinaryLike(*values->type())) continue;
     for (int64_t row = 0; row < values->length(); ++row) {
       if (lists ? HoldsPlaceholder(*lists, row) : IsPlaceholder(TextAt(*values->data(), row))) {
         changes.unchanged[rows.column_name(column)].push_back(decoded.record_of_row[row]);

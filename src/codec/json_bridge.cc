@@ -20,7 +20,7 @@
 namespace tailrace::internal {
 namespace {
 
-using Json = JsonColumns::Json;
+using Json = nlohmann::ordered_json;
 
 /// Spells as the JSON encoder does what nlohmann would write as null or as debug text.
 void SpellOut(Json& value) {

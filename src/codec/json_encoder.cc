@@ -16,7 +16,7 @@ namespace tailrace {
 namespace {
 
 // Most readers would keep only one of two members with the same name.
-arrow::Status CheckNames(const arrow::FieldVector& fields) {
+arrow::Status CheckMemberNames(const arrow::FieldVector& fields) {
   std::set<std::string_view> names;
   for (const auto& field : fields) {
     if (!names.insert(field->name()).second) {
@@ -25,7 +25,7 @@ arrow::Status CheckNames(const arrow::FieldVector& fields) {
                       Quoted(field->name())));
     }
     if (field->type()->num_fields() > 0) {
-      ARROW_RETURN_NOT_OK(At(Quoted(field->name()), CheckNames(field->type()->fields())));
+      ARROW_RETURN_NOT_OK(At(Quoted(field->name()), CheckMemberNames(field->type()->fields())));
     }
   }
   return arrow::Status::OK();
@@ -34,7 +34,7 @@ arrow::Status CheckNames(const arrow::FieldVector& fields) {
 class JsonEncoder final : public Encoder {
  public:
   arrow::Status Check(const arrow::Schema& schema) const override {
-    return CheckNames(schema.fields());
+    return CheckMemberNames(schema.fields());
   }
 
   arrow::Result<Encoded> Encode(const Outgoing& outgoing) const override {

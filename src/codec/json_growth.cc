@@ -55,7 +55,7 @@ TypePtr TypeFor(JsonValue value, bool nested) {
   }
 }
 
-TypePtr WiderType(const arrow::Field& field, JsonValue value, bool is_item, bool nested) {
+TypePtr GrownType(const arrow::Field& field, JsonValue value, bool is_item, bool nested) {
   const arrow::DataType& type = *field.type();
   if (arrow::is_integer(type.id()) && value.kind == JsonValue::Kind::kNumber) {
     const JsonNumber number = NumberOf(value);
@@ -72,7 +72,7 @@ TypePtr WiderType(const arrow::Field& field, JsonValue value, bool is_item, bool
   return is_item ? arrow::extension::json() : nullptr;
 }
 
-FieldPtr WithChildren(const arrow::Field& field, arrow::FieldVector children) {
+FieldPtr WithChildFields(const arrow::Field& field, arrow::FieldVector children) {
   return field.WithType(field.type()->id() == arrow::Type::LIST ? arrow::list(children[0])
                                                                 : arrow::struct_(children));
 }
@@ -91,7 +91,7 @@ void Apply(std::span<const int> path, const FieldPtr& changed, arrow::FieldVecto
   } else if (Grows(*fields[index]->type())) {  // An earlier change may have made it JSON.
     arrow::FieldVector children = fields[index]->type()->fields();
     Apply(path.subspan(1), changed, children);
-    fields[index] = WithChildren(*fields[index], std::move(children));
+    fields[index] = WithChildFields(*fields[index], std::move(children));
   }
 }
 
@@ -119,7 +119,7 @@ FieldPtr Guess(std::string name, JsonValue value, bool nested) {
 }
 
 FieldPtr WidenFor(const arrow::Field& field, JsonValue value, bool is_item, bool nested) {
-  const TypePtr wider = WiderType(field, value, is_item, nested);
+  const TypePtr wider = GrownType(field, value, is_item, nested);
   return wider && !wider->Equals(field.type()) ? field.WithType(wider) : nullptr;
 }
 
@@ -148,7 +148,7 @@ arrow::FieldVector SettleGuesses(arrow::FieldVector fields) {
       const arrow::FieldVector& children = field->type()->fields();
       const bool empty = children.empty() || children[0]->type()->id() == arrow::Type::NA;
       field = empty && IsGuess(*field) ? field->WithType(arrow::extension::json())
-                                       : WithChildren(*field, SettleGuesses(children));
+                                       : WithChildFields(*field, SettleGuesses(children));
     }
     field = WithTag(*WithTag(*field, kGuessTag, ""), kExactTag, "");
   }

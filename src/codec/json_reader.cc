@@ -18,7 +18,7 @@ namespace tailrace {
 namespace {
 
 using Cursor = JsonTokens::Cursor;
-using Kind = JsonValue::Kind;
+using ValueKind = JsonValue::Kind;
 using Shape = JsonColumn::Shape;
 
 /// Fields without a column that one object's counts tell apart.
@@ -241,11 +241,11 @@ class JsonReader::Walk {
   /// A value that has been walked, and is not null.
   JsonValue Seen(Cursor at) {
     std::string_view text = tokens_.Text(at, at + 1);
-    if (text[0] == '"' && tokens_.Unquote(text)) return {Kind::kText, text};
-    return {text[0] <= '9'   ? Kind::kNumber
-            : text[0] == '{' ? Kind::kObject
-            : text[0] == '[' ? Kind::kArray
-                             : Kind::kBoolean,
+    if (text[0] == '"' && tokens_.Unquote(text)) return {ValueKind::kText, text};
+    return {text[0] <= '9'   ? ValueKind::kNumber
+            : text[0] == '{' ? ValueKind::kObject
+            : text[0] == '[' ? ValueKind::kArray
+                             : ValueKind::kBoolean,
             text};
   }
 
@@ -383,7 +383,7 @@ class JsonReader::Walk {
   [[gnu::noinline]] void GuardAgainstDouble(const JsonColumn& column, Cursor at) {
     const JsonValue seen = Seen(at);
     JsonNumber number;
-    if (!MayChange(column) || seen.kind > Kind::kNumber || !ScanAnyNumber(seen.text, number))
+    if (!MayChange(column) || seen.kind > ValueKind::kNumber || !ScanAnyNumber(seen.text, number))
       return;
     if (auto guarded = GuardExactness(*column.field, number)) Want(column, std::move(guarded));
   }

@@ -20,7 +20,7 @@ using Json = nlohmann::ordered_json;
 using Kind = JsonShape::Kind;
 using arrow::TimeUnit;
 
-constexpr int kMaxDigits = 38;
+constexpr int kMaxDecimalDigits = 38;
 
 const std::map<std::string, JsonShape>& ConnectScalars() {
   static const auto scalars = [] {
@@ -68,12 +68,12 @@ arrow::Result<JsonShape> ConnectShape(const Json& schema) {
   if (name == "org.apache.kafka.connect.data.Decimal") {
     const int scale = Parameter(schema, "scale");
     const int digits = Parameter(schema, "connect.decimal.precision");
-    if (scale < 0 || scale > kMaxDigits) {
-      return arrow::Status::Invalid("a Decimal needs a scale from 0 to ", kMaxDigits);
+    if (scale < 0 || scale > kMaxDecimalDigits) {
+      return arrow::Status::Invalid("a Decimal needs a scale from 0 to ", kMaxDecimalDigits);
     }
-    const bool is_usable = digits >= std::max(scale, 1) && digits <= kMaxDigits;
-    return JsonShape{Kind::kDecimal, arrow::decimal128(is_usable ? digits : kMaxDigits, scale),
-                     scale};
+    const bool is_usable = digits >= std::max(scale, 1) && digits <= kMaxDecimalDigits;
+    return JsonShape{Kind::kDecimal,
+                     arrow::decimal128(is_usable ? digits : kMaxDecimalDigits, scale), scale};
   }
   if (name.contains('.') && ConnectScalars().contains(name)) return ConnectScalars().at(name);
   if (ConnectScalars().contains(type)) return ConnectScalars().at(type);
@@ -103,7 +103,7 @@ arrow::Result<JsonShape> ConnectShape(const Json& schema) {
   return shape;
 }
 
-Json Derive(const arrow::DataType& type, bool nullable) {
+Json DeriveProperty(const arrow::DataType& type, bool nullable) {
   const arrow::Type::type id = type.id();
   if (IsJson(type) || arrow::is_union(id) || id == arrow::Type::NA) return Json::object();
   Json schema = {{"type", "string"}};
@@ -116,15 +116,16 @@ Json Derive(const arrow::DataType& type, bool nullable) {
   } else if (id == arrow::Type::BINARY || id == arrow::Type::FIXED_SIZE_BINARY) {
     schema["contentEncoding"] = "base64";
   } else if (id == arrow::Type::MAP) {
-    schema = {{"type", "object"},
-              {"additionalProperties", Derive(*type.field(0)->type()->field(1)->type(), true)}};
+    schema = {
+        {"type", "object"},
+        {"additionalProperties", DeriveProperty(*type.field(0)->type()->field(1)->type(), true)}};
   } else if (arrow::is_list(id)) {
-    schema = {{"type", "array"}, {"items", Derive(*type.field(0)->type(), true)}};
+    schema = {{"type", "array"}, {"items", DeriveProperty(*type.field(0)->type(), true)}};
   } else if (id == arrow::Type::STRUCT) {
     // Registries take a new property for compatible only if the object was closed.
     schema = {{"type", "object"}, {"properties", Json::object()}, {"additionalProperties", false}};
     for (const auto& field : type.fields()) {
-      schema["properties"][field->name()] = Derive(*field->type(), field->nullable());
+      schema["properties"][field->name()] = DeriveProperty(*field->type(), field->nullable());
       if (!field->nullable()) schema["required"].push_back(field->name());
     }
   }
@@ -165,9 +166,9 @@ void SetNestedType(JsonShape& shape) {
   shape.type = arrow::struct_(members);
 }
 
-std::string DeriveJsonSchema(const arrow::Schema& rows, std::string_view name) {
+std::string DeriveProperty(const arrow::Schema& rows, std::string_view name) {
   Json schema = {{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", name}};
-  schema.update(Derive(arrow::StructType(rows.fields()), /*nullable=*/false));
+  schema.update(DeriveProperty(arrow::StructType(rows.fields()), /*nullable=*/false));
   return schema.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

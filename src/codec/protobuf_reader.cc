@@ -24,7 +24,7 @@ constexpr uint32_t kDirectTags = 1 << 14;
 /// Reads as the default of any type.
 constexpr std::array<char, 2 * ByteBuffer::kSlackBytes> kZeros{};
 
-enum class Op : uint8_t {
+enum class ReadOp : uint8_t {
   kInt32,
   kUint32,
   kInt64,
@@ -50,7 +50,7 @@ struct Plan;
 
 /// What to do with the value after one tag.
 struct Step {
-  Op op = Op::kInt32;
+  ReadOp op = ReadOp::kInt32;
   Mode mode = Mode::kUnknown;
   int32_t column = 0;
   int64_t item_bytes = 0;
@@ -58,7 +58,7 @@ struct Step {
   std::shared_ptr<const Plan> plan;  ///< Of a struct or a wrapper.
 };
 
-bool HasFields(const Step& step) { return step.op == Op::kStruct || step.op == Op::kGroup; }
+bool HasFields(const Step& step) { return step.op == ReadOp::kStruct || step.op == ReadOp::kGroup; }
 
 struct Plan {
   const Step& Find(uint64_t tag) const {
@@ -76,41 +76,41 @@ struct Plan {
   std::map<uint64_t, const Step*> high_tags;
 };
 
-Op OpOf(const Field& field, const arrow::DataType& type) {
+ReadOp OpOf(const Field& field, const arrow::DataType& type) {
   switch (field.kind) {
     case Kind::kInt32:
-      return Op::kInt32;
+      return ReadOp::kInt32;
     case Kind::kUint32:
-      return Op::kUint32;
+      return ReadOp::kUint32;
     case Kind::kInt64:
     case Kind::kUint64:
-      return Op::kInt64;
+      return ReadOp::kInt64;
     case Kind::kSint32:
-      return Op::kSint32;
+      return ReadOp::kSint32;
     case Kind::kSint64:
-      return Op::kSint64;
+      return ReadOp::kSint64;
     case Kind::kBool:
-      return Op::kBool;
+      return ReadOp::kBool;
     case Kind::kEnum:
-      return Op::kEnum;
+      return ReadOp::kEnum;
     case Kind::kFloat:
     case Kind::kSfixed32:
-      return Op::kRaw32;
+      return ReadOp::kRaw32;
     case Kind::kFixed32:
-      return Op::kFixed32;
+      return ReadOp::kFixed32;
     case Kind::kDouble:
     case Kind::kFixed64:
     case Kind::kSfixed64:
-      return Op::kRaw64;
+      return ReadOp::kRaw64;
     case Kind::kString:
-      return Op::kString;
+      return ReadOp::kString;
     case Kind::kBytes:
-      return Op::kBytes;
+      return ReadOp::kBytes;
     default:
-      if (IsJson(type)) return Op::kJson;
+      if (IsJson(type)) return ReadOp::kJson;
       if (type.id() == arrow::Type::STRUCT)
-        return field.kind == Kind::kGroup ? Op::kGroup : Op::kStruct;
-      return field.message->special == Special::kTimestamp ? Op::kTimestamp : Op::kWrapper;
+        return field.kind == Kind::kGroup ? ReadOp::kGroup : ReadOp::kStruct;
+      return field.message->special == Special::kTimestamp ? ReadOp::kTimestamp : ReadOp::kWrapper;
   }
 }
 
@@ -136,9 +136,9 @@ std::shared_ptr<const Plan> Compile(const MessageType& message, const arrow::Fie
     }
     step.op = OpOf(*field, *column->type());
     if (HasFields(step)) step.plan = Compile(*field->message, column->type()->fields());
-    if (step.op == Op::kWrapper) step.plan = Compile(*field->message, {column});
+    if (step.op == ReadOp::kWrapper) step.plan = Compile(*field->message, {column});
     plan->has_maps |= field->is_map;
-    const bool implicit_enum = step.op == Op::kEnum && !field->repeated && !field->has_presence;
+    const bool implicit_enum = step.op == ReadOp::kEnum && !field->repeated && !field->has_presence;
     if (field->required || implicit_enum || message.special == Special::kMapEntry) {
       plan->expected.push_back(step);
     }
@@ -170,9 +170,9 @@ size_t HashOf(std::string_view key) {
 }
 
 /// The state of one call. A function that returns false or null has set the flaw, or `revise_`.
-class Cursor {
+class WireCursor {
  public:
-  explicit Cursor(const Types& types) : types_(types) {}
+  explicit WireCursor(const Types& types) : types_(types) {}
 
   bool Record(const Plan& plan, std::string_view body, ColumnWriter& columns, int64_t row) {
     if (std::ssize(body) > kMaxBytes) [[unlikely]] {
@@ -301,7 +301,8 @@ class Cursor {
       if (!normalised_) return Revise() != nullptr;
       return flaw_.Set(Reason::kMissingValue, field, "is required, and is missing");
     }
-    if (step.op == Op::kEnum) return Enum(field, field.enumeration->default_number, column, row);
+    if (step.op == ReadOp::kEnum)
+      return Enum(field, field.enumeration->default_number, column, row);
     return StoreApart(step, kZeros.data(), kZeros.data() + 8, column, row, depth) != nullptr;
   }
 
@@ -311,66 +312,66 @@ class Cursor {
     uint64_t bits = 0;
     std::string_view bytes;
     switch (step.op) {
-      case Op::kInt32:
+      case ReadOp::kInt32:
         at = ReadVarint(at, bits);
         column.Set(row, static_cast<int32_t>(bits));
         break;
-      case Op::kUint32:
+      case ReadOp::kUint32:
         at = ReadVarint(at, bits);
         column.Set<int64_t>(row, static_cast<uint32_t>(bits));
         break;
-      case Op::kInt64:
+      case ReadOp::kInt64:
         at = ReadVarint(at, bits);
         column.Set(row, bits);
         break;
-      case Op::kSint32:
+      case ReadOp::kSint32:
         at = ReadVarint(at, bits);
         column.Set(row, static_cast<int32_t>(UnZigZag(static_cast<uint32_t>(bits))));
         break;
-      case Op::kSint64:
+      case ReadOp::kSint64:
         at = ReadVarint(at, bits);
         column.Set(row, UnZigZag(bits));
         break;
-      case Op::kRaw32:
+      case ReadOp::kRaw32:
         column.Set(row, Load<uint32_t>(at));
         return at + sizeof(uint32_t);
-      case Op::kFixed32:
+      case ReadOp::kFixed32:
         column.Set<int64_t>(row, Load<uint32_t>(at));
         return at + sizeof(uint32_t);
-      case Op::kRaw64:
+      case ReadOp::kRaw64:
         column.Set(row, Load<uint64_t>(at));
         return at + sizeof(uint64_t);
-      case Op::kBool:
+      case ReadOp::kBool:
         if (column.IsValid(row)) return Revise();
         at = ReadVarint(at, bits);
         column.SetBoolean(row, bits != 0);
         break;
-      case Op::kEnum:
+      case ReadOp::kEnum:
         if (column.IsValid(row)) return Revise();
         at = ReadVarint(at, bits);
         if (!Enum(*step.field, static_cast<int32_t>(bits), column, row)) return nullptr;
         break;
-      case Op::kString:
-      case Op::kBytes:
+      case ReadOp::kString:
+      case ReadOp::kBytes:
         if (column.IsValid(row)) return Revise();
         at = ReadSized(at, end, bytes);
         if (at == nullptr) break;
-        if (step.op == Op::kString && !IsPaddedUtf8(bytes)) [[unlikely]] {
+        if (step.op == ReadOp::kString && !IsPaddedUtf8(bytes)) [[unlikely]] {
           flaw_.NotUtf8(*step.field);
           return nullptr;
         }
         column.SetPaddedBytes(row, bytes);
         return at;
-      case Op::kStruct:
+      case ReadOp::kStruct:
         if (column.IsValid(row)) return Revise();
         at = ReadSized(at, end, bytes);
         if (at == nullptr) break;
         column.SetValid(row);
         return Message(*step.plan, bytes, column, row, depth + 1) ? at : nullptr;
-      case Op::kGroup:
-      case Op::kTimestamp:
-      case Op::kWrapper:
-      case Op::kJson:
+      case ReadOp::kGroup:
+      case ReadOp::kTimestamp:
+      case ReadOp::kWrapper:
+      case ReadOp::kJson:
         return Nested(step, at, end, column, row, depth);
       default:
         std::unreachable();
@@ -406,12 +407,12 @@ class Cursor {
       return Malformed();
     }
     bool good = false;
-    if (step.op == Op::kGroup) {
+    if (step.op == ReadOp::kGroup) {
       column.SetValid(row);
       good = Message(*step.plan, body, column, row, depth + 1);
-    } else if (step.op == Op::kTimestamp) {
+    } else if (step.op == ReadOp::kTimestamp) {
       good = Timestamp(*step.field, body, column, row, depth + 1);
-    } else if (step.op == Op::kWrapper) {
+    } else if (step.op == ReadOp::kWrapper) {
       good = Wrapper(*step.plan, body, column, row, depth + 1);
     } else {
       good = Json(*step.field, body, column, row, depth + 1);
@@ -519,7 +520,7 @@ class Reader final : public BodyReader {
 
   arrow::Status Read(std::span<const std::string_view> bodies, ColumnWriter& columns,
                      Faults& faults) const override {
-    Cursor cursor(*types_);
+    WireCursor cursor(*types_);
     int64_t row = 0;
     for (size_t index = 0; index < bodies.size(); ++index) {
       if (index == kBodiesToExtrapolate) Extrapolate(bodies, columns);

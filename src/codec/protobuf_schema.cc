@@ -6,6 +6,7 @@
 #include <arrow/type.h>
 
 #include "base/text.h"
+#include "codec/bridge_support.h"
 #include "codec/conform.h"
 #include "codec/protobuf_normalizer.h"
 #include "tailrace/codec/protobuf.h"
@@ -110,17 +111,6 @@ std::string_view Pad(std::string& bytes) {
   return {bytes.data(), size};
 }
 
-arrow::Status FirstFault(const Faults& faults) {
-  return faults.empty() ? arrow::Status::OK()
-                        : arrow::Status::Invalid(faults.detail(*faults.begin()));
-}
-
-arrow::FieldVector PlainColumns(const arrow::FieldVector& columns) {
-  arrow::FieldVector plain;
-  for (const auto& column : columns) plain.push_back(column->WithType(PlainType(column->type())));
-  return plain;
-}
-
 }  // namespace
 
 arrow::Result<std::shared_ptr<const WireSchema>> ParseProtobufSchema(const SchemaText& schema,
@@ -138,7 +128,7 @@ arrow::Result<arrow::FieldVector> ColumnsFromProtobuf(const SchemaText& schema,
 
 arrow::Result<std::string> ProtobufFromColumns(const arrow::FieldVector& columns,
                                                std::string_view message) {
-  return DeriveProtobufSchema(arrow::Schema(PlainColumns(columns)), message);
+  return DeriveProtobufSchema(*PlainColumns(columns), message);
 }
 
 struct ProtobufKeys::State {
@@ -202,7 +192,7 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> ProtobufColumns::ToBatch(
 
 arrow::Result<std::shared_ptr<arrow::BinaryArray>> ProtobufColumns::ToBodies(
     const arrow::RecordBatch& batch) const {
-  const auto plain = arrow::schema(PlainColumns(batch.schema()->fields()));
+  const auto plain = PlainColumns(batch.schema()->fields());
   ARROW_ASSIGN_OR_RAISE(const auto writer, state_->schema->Writer(*plain, Spelling::kAny));
   arrow::ArrayVector columns = batch.columns();
   for (int index = 0; index < batch.num_columns(); ++index) {

@@ -11,7 +11,7 @@ namespace tailrace::duck {
 
 namespace {
 constexpr std::string_view kSqlTypeTag = "tailrace.sql_type";
-}
+}  // namespace
 
 std::shared_ptr<arrow::Field> WithHugeint(std::shared_ptr<arrow::Field> field, bool hugeint) {
   if (!hugeint || IsHugeint(*field)) return field;

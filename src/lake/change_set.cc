@@ -15,7 +15,7 @@
 namespace tailrace::lake {
 namespace {
 
-constexpr int32_t kPrefetchRows = 16;
+constexpr int32_t kPrefetchKeys = 16;
 
 /// Sorts by digits, which takes a fraction of the time of comparing.
 void SortNumbers(std::vector<RowNumber>& rows) {
@@ -119,7 +119,7 @@ class Resolution::Resolver {
     ids_.resize(count);
     seen_.Insert(batch.keys, ids_);
     for (int32_t item = 0; item < count; ++item) {
-      if (item + kPrefetchRows < count) index_.Prefetch(batch.keys.hash(item + kPrefetchRows));
+      if (item + kPrefetchKeys < count) index_.Prefetch(batch.keys.hash(item + kPrefetchKeys));
       if (ids_[item] == versions_.size()) LookUp(batch.keys[item], batch.keys.hash(item));
     }
     const Horizon horizon = HorizonOf(number, truncated_at);

@@ -14,7 +14,7 @@
 namespace tailrace::lake {
 namespace {
 
-constexpr size_t kPrefetchRows = 16;
+constexpr size_t kPrefetchChanges = 16;
 constexpr size_t kIdsPerStatement = 1000;
 /// Building a smaller index is not worth a line in the log.
 constexpr int64_t kLoggedRows = 100'000;
@@ -274,7 +274,7 @@ void KeyedCommit::UpdateIndex() {
   };
   Segment* segment = nullptr;
   for (size_t winner = 0; winner < winners.size(); ++winner) {
-    if (const size_t ahead = winner + kPrefetchRows; ahead < winners.size()) {
+    if (const size_t ahead = winner + kPrefetchChanges; ahead < winners.size()) {
       index.Prefetch(keys_of(ahead).hash(winners[ahead].row));
     }
     const auto [serial, position] = places_[winner];

@@ -35,9 +35,9 @@ TypePtr Promote(const TypePtr& have, const TypePtr& need) {
   return IsWhole(*need) ? have : nullptr;
 }
 
-class Planner {
+class SchemaPlanner {
  public:
-  Planner(FixedTypes& fixed, std::vector<int64_t>& rewritten)
+  SchemaPlanner(FixedTypes& fixed, std::vector<int64_t>& rewritten)
       : fixed_(fixed), rewritten_(rewritten) {}
 
   /// Makes the column of `need`'s name fit it, or adds it.
@@ -81,7 +81,7 @@ class Planner {
 
 SchemaPlan PlanSchema(const Columns& columns, const arrow::Schema& proposed, FixedTypes& fixed) {
   SchemaPlan plan{columns};
-  Planner planner(fixed, plan.rewritten);
+  SchemaPlanner planner(fixed, plan.rewritten);
   for (const auto& field : proposed.fields()) {
     const TypePtr type = StoredType(*field).ValueOr(nullptr);
     if (!type || MarksAbsence(*field)) continue;

@@ -42,7 +42,7 @@ arrow::Status Explain(const std::string& path, const SQLite::Exception& error) {
   }
 }
 
-SqlValue ValueOf(const SQLite::Column& column) {
+SqlValue ColumnValue(const SQLite::Column& column) {
   if (column.isNull()) return {};
   return column.isInteger() ? SqlValue(column.getInt64()) : SqlValue(column.getString());
 }
@@ -122,7 +122,7 @@ class SqliteConnection : public SqlConnection {
     while (statement.executeStep()) {
       SqlRow& row = rows.emplace_back();
       for (int index = 0; index < statement.getColumnCount(); ++index) {
-        row.push_back(ValueOf(statement.getColumn(index)));
+        row.push_back(ColumnValue(statement.getColumn(index)));
       }
     }
     return rows;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 
 #include <arrow/type.h>
@@ -16,7 +17,6 @@
 namespace tailrace::lake {
 namespace {
 
-constexpr int64_t kSecondsPerDay = 86'400;
 constexpr int64_t kNanosPerSecond = 1'000'000'000;
 /// 0001-01-01 and 9999-12-31, in days since 1970. DuckDB spells other years in its own way.
 constexpr int64_t kFirstDay = -719'162;
@@ -80,7 +80,7 @@ std::string FormatTimeOfDay(int64_t nanos) {
 
 std::optional<std::string> FormatTimestamp(Int128 ticks, const arrow::DataType& type) {
   const int64_t per_second = TicksPerSecond(type);
-  const int64_t per_day = per_second * kSecondsPerDay;
+  const int64_t per_day = per_second * std::chrono::seconds(std::chrono::days(1)).count();
   const auto in_day = static_cast<int64_t>((ticks % per_day + per_day) % per_day);
   const auto date = FormatDate((ticks - in_day) / per_day);
   // DuckDB takes the greatest value for infinity, and cannot parse the first day of nanoseconds.

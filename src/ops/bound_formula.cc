@@ -25,7 +25,7 @@ namespace cp = arrow::compute;
 
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using TypePtr = std::shared_ptr<arrow::DataType>;
-using Values = arrow::Result<std::shared_ptr<arrow::Array>>;
+using Evaluated = arrow::Result<std::shared_ptr<arrow::Array>>;
 
 arrow::Result<BoundFormula> BindDefinition(const std::string& sql, const SchemaPtr& input) {
   ARROW_RETURN_NOT_OK(duck::CheckScalar(sql));
@@ -45,7 +45,7 @@ arrow::Result<BoundFormula> BindDefinition(const cp::Expression& expression,
     ARROW_ASSIGN_OR_RAISE(const arrow::FieldPath path, reference.FindOne(*input));
     fields.push_back(path[0]);
   }
-  const auto evaluate = [bound, fields](const arrow::RecordBatch& batch) -> Values {
+  const auto evaluate = [bound, fields](const arrow::RecordBatch& batch) -> Evaluated {
     cp::ExecBatch arguments;
     arguments.length = batch.num_rows();
     arguments.values.resize(batch.num_columns());
@@ -59,7 +59,7 @@ arrow::Result<BoundFormula> BindDefinition(const cp::Expression& expression,
 
 arrow::Result<BoundFormula> BindDefinition(const Formula::Callback& callback, const SchemaPtr&) {
   if (!callback) return ConfigFault("the callback is empty");
-  const auto evaluate = [callback](const arrow::RecordBatch& batch) -> Values {
+  const auto evaluate = [callback](const arrow::RecordBatch& batch) -> Evaluated {
     ARROW_ASSIGN_OR_RAISE(auto values, Catching([&] { return callback(batch); }));
     if (!values || values->length() != batch.num_rows()) {
       return ConfigFault(fmt::format("a callback returned {} values for {} rows",
@@ -100,12 +100,12 @@ arrow::Result<Formula::Callback> PlanCast(const SchemaPtr& input, const TypePtr&
   return [to](const arrow::RecordBatch& batch) { return cp::Cast(*batch.column(0), to); };
 }
 
-arrow::Result<BoundFormula> CastTo(const TypePtr& type, BoundFormula formula) {
+arrow::Result<BoundFormula> WithCast(const TypePtr& type, BoundFormula formula) {
   const auto casts = std::make_shared<PlanCache<Formula::Callback>>(
       [type](const SchemaPtr& input) { return PlanCast(input, type); });
   if (formula.type) ARROW_RETURN_NOT_OK(casts->For(OneColumn(formula.type)));
   const auto evaluate =
-      [casts, inner = std::move(formula.evaluate)](const arrow::RecordBatch& batch) -> Values {
+      [casts, inner = std::move(formula.evaluate)](const arrow::RecordBatch& batch) -> Evaluated {
     ARROW_ASSIGN_OR_RAISE(const auto values, inner(batch));
     const SchemaPtr schema = OneColumn(values->type());
     ARROW_ASSIGN_OR_RAISE(const auto cast, casts->For(schema));
@@ -124,7 +124,7 @@ arrow::Result<BoundFormula> Bind(const Formula& formula, const SchemaPtr& input,
       std::visit([&](const auto& definition) { return BindDefinition(definition, input); },
                  formula.definition()));
   if (!type || (bound.type && bound.type->Equals(*type))) return bound;
-  return CastTo(type, std::move(bound));
+  return WithCast(type, std::move(bound));
 }
 
 }  // namespace tailrace

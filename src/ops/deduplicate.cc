@@ -22,7 +22,7 @@ namespace {
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 
 /// Raise it with any change to the layout of a checkpoint.
-constexpr int kLayoutVersion = 1;
+constexpr int kDeduplicateVersion = 1;
 
 class Deduplicator final : public StatefulProcessor {
  public:
@@ -245,8 +245,8 @@ arrow::Result<StatefulPlan> Plan(const std::vector<std::string>& keys, int64_t w
       .instantiate =
           [=](int32_t) { return std::make_unique<Deduplicator>(output, key_columns, within_us); },
       .fingerprint =
-          fmt::format("deduplicate {}; within {}; keys {}; columns {}", kLayoutVersion, within_us,
-                      fmt::join(key_names, ", "), fmt::join(read.field_names(), ", ")),
+          fmt::format("deduplicate {}; within {}; keys {}; columns {}", kDeduplicateVersion,
+                      within_us, fmt::join(key_names, ", "), fmt::join(read.field_names(), ", ")),
       .timed = true,
       .partition_columns = key_names};
 }

@@ -20,7 +20,7 @@ namespace {
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 
 /// Raise it with any change to the layout of a state or a checkpoint.
-constexpr int kLayoutVersion = 1;
+constexpr int kGroupByVersion = 1;
 
 /// Changes if another release of DuckDB hashes or ranks values otherwise.
 arrow::Result<std::string> DuckDbProbe() {
@@ -57,7 +57,7 @@ class GroupingPlanner {
     ARROW_RETURN_NOT_OK(PlanOutputs());
     ARROW_RETURN_NOT_OK(PlanKey());
     plan_.inputs = {{grouping_->columns->field_names(), key_names_}};
-    plan_.fingerprint = fmt::format("group by {}; {}", kLayoutVersion, fmt::join(meaning_, "; "));
+    plan_.fingerprint = fmt::format("group by {}; {}", kGroupByVersion, fmt::join(meaning_, "; "));
     PlanProcessors();
     return plan_;
   }

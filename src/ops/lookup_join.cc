@@ -23,7 +23,7 @@ using Batch = std::shared_ptr<arrow::RecordBatch>;
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using Id = RowStore::Id;
 
-constexpr int64_t kMostBytes = 32 << 20;
+constexpr int64_t kMostJoinedBytes = 32 << 20;
 
 /// Computes one side's keys.
 class KeyFormulas {
@@ -278,9 +278,9 @@ class BatchJoiner {
         pairs_ > rows
             ? (pairs_ - rows) * (arrow::util::ReferencedBufferSize(batch_).ValueOr(0) / rows)
             : 0;
-    if (bytes_ + repeated <= kMostBytes) return arrow::Status::OK();
+    if (bytes_ + repeated <= kMostJoinedBytes) return arrow::Status::OK();
     return arrow::Status::CapacityError("its matches in the look-up table take more than ",
-                                        kMostBytes >> 20, " MiB, which is the limit");
+                                        kMostJoinedBytes >> 20, " MiB, which is the limit");
   }
 
   /// Puts the rows without a match in their places among the pairs.
@@ -310,11 +310,11 @@ class BatchJoiner {
   int32_t next_row_ = 0;  // The first that has not been emitted.
 };
 
-using Plans = PlanCache<LookupPlan>;
+using LookupPlans = PlanCache<LookupPlan>;
 
 class LookupProcessor final : public Processor {
  public:
-  explicit LookupProcessor(std::shared_ptr<Plans> plans) : plans_(std::move(plans)) {}
+  explicit LookupProcessor(std::shared_ptr<LookupPlans> plans) : plans_(std::move(plans)) {}
 
   arrow::Status Process(const Batch& batch, arrow::RecordBatchVector& forward) override {
     ARROW_ASSIGN_OR_RAISE(const auto plan, plans_->For(batch->schema()));
@@ -324,13 +324,13 @@ class LookupProcessor final : public Processor {
   }
 
  private:
-  std::shared_ptr<Plans> plans_;
+  std::shared_ptr<LookupPlans> plans_;
 };
 
 class LookupOperator final : public Operator {
  public:
-  explicit LookupOperator(Plans::Planner planner)
-      : plans_(std::make_shared<Plans>(std::move(planner))) {}
+  explicit LookupOperator(LookupPlans::Planner planner)
+      : plans_(std::make_shared<LookupPlans>(std::move(planner))) {}
 
   arrow::Result<std::unique_ptr<Processor>> Instantiate(int32_t /*partition*/) const override {
     return std::make_unique<LookupProcessor>(plans_);
@@ -351,7 +351,7 @@ class LookupOperator final : public Operator {
   bool concurrent() const override { return true; }
 
  private:
-  std::shared_ptr<Plans> plans_;
+  std::shared_ptr<LookupPlans> plans_;
 };
 
 arrow::Result<LookupPlan> PlanLookup(const std::shared_ptr<LookupTable>& table,

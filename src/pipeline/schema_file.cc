@@ -21,7 +21,7 @@ constexpr int64_t kMaxBytes = 4 << 20;
 constexpr size_t kMaxImports = 1000;
 
 /// However it was saved, a schema is registered as the same text.
-arrow::Result<std::string> ReadText(const fs::path& path) {
+arrow::Result<std::string> ReadSchemaText(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kMaxBytes + 1, '\0');
   if (!file || file.read(text.data(), std::ssize(text)).bad()) {
@@ -55,7 +55,7 @@ arrow::Status AddImports(const std::string& text, const fs::path& folder,
     if (seen.size() > kMaxImports)
       return ConfigFault(fmt::format("it has more than {} imports", kMaxImports));
     ARROW_ASSIGN_OR_RAISE(const fs::path path, Locate(name, folder));
-    ARROW_ASSIGN_OR_RAISE(std::string imported, ReadText(path));
+    ARROW_ASSIGN_OR_RAISE(std::string imported, ReadSchemaText(path));
     ARROW_RETURN_NOT_OK(At(Quoted(name), AddImports(imported, folder, seen, imports)));
     imports.push_back({name, std::move(imported)});
   }
@@ -66,7 +66,7 @@ arrow::Status AddImports(const std::string& text, const fs::path& folder,
 
 arrow::Result<SchemaText> ReadSchemaFile(const std::string& path, SchemaFormat format) {
   SchemaText schema;
-  ARROW_ASSIGN_OR_RAISE(schema.text, ReadText(path));
+  ARROW_ASSIGN_OR_RAISE(schema.text, ReadSchemaText(path));
   if (format != SchemaFormat::kProtobuf) return schema;
   std::set<std::string> seen;
   const fs::path folder = fs::absolute(path).parent_path();

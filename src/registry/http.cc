@@ -20,8 +20,8 @@ namespace {
 constexpr size_t kMaxReplyBytes = 32 << 20;
 constexpr int kDefaultTimeoutMs = 10'000;
 constexpr int kDefaultRetries = 2;
-constexpr int64_t kFirstBackoffMs = 100;
-constexpr int64_t kMaxBackoffMs = 2000;
+constexpr int64_t kFirstRetryMs = 100;
+constexpr int64_t kMaxRetryMs = 2000;
 constexpr const char* kUserInfo = "basic.auth.user.info";
 
 const std::vector<std::string>& PropertyNames() {
@@ -169,7 +169,7 @@ namespace registry {
 
 arrow::Result<Reply> Request(const RegistryOptions& options, const std::string& path,
                              const std::string& body, const std::stop_token& stop) {
-  int64_t backoff_ms = kFirstBackoffMs;
+  int64_t backoff_ms = kFirstRetryMs;
   for (int retries = NumberOf(options, "max.retries", kDefaultRetries);; --retries) {
     auto reply = RequestOnce(options, path, body, stop);
     const bool may_pass = reply.ok()
@@ -177,7 +177,7 @@ arrow::Result<Reply> Request(const RegistryOptions& options, const std::string& 
                               : FailureOf(reply.status()) == Failure::kRetryable;
     if (!may_pass || retries == 0 || stop.stop_requested()) return reply;
     SystemClock().SleepMs(backoff_ms);
-    backoff_ms = std::min(2 * backoff_ms, kMaxBackoffMs);
+    backoff_ms = std::min(2 * backoff_ms, kMaxRetryMs);
   }
 }
 

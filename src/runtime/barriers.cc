@@ -21,7 +21,7 @@ constexpr int16_t kCutKind = 2;
 constexpr int8_t kComplete = 0;
 constexpr int8_t kPartial = 1;
 /// Reading gives up for now once it has got nowhere for this long.
-constexpr int64_t kStalledMs = 10'000;
+constexpr int64_t kStalledBarrierMs = 10'000;
 
 /// Reads big-endian fields. After a fault they are all zero.
 class Fields {
@@ -205,7 +205,7 @@ arrow::Result<bool> CutReader::CatchUp() {
       ARROW_RETURN_NOT_OK(consumer->Assign(next_));
       consumer_ = std::move(consumer);
     }
-    if (SystemClock().SteadyMs() - moved_at_ms > kStalledMs) {
+    if (SystemClock().SteadyMs() - moved_at_ms > kStalledBarrierMs) {
       return Retryable("topic " + Quoted(topic) + " cannot be read yet");
     }
     // A failure must not leave the consumer past what has been applied.

@@ -18,7 +18,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 /// Reading gives up for now once it has got nowhere for this long.
-constexpr int64_t kStalledMs = 1000;
+constexpr int64_t kStalledReadMs = 1000;
 
 std::string Encode(std::string_view kind, const Positions& positions) {
   Json list = Json::array();
@@ -79,7 +79,7 @@ arrow::Result<std::optional<Positions>> PositionLog::Read() {
   bool held_back = false;
   while (next_offset_ < ends.at(partition)) {
     // Connecting can take far longer than a transaction should.
-    if (SystemClock().SteadyMs() - moved_at_ms > (held_back ? 1 : 10) * kStalledMs) {
+    if (SystemClock().SteadyMs() - moved_at_ms > (held_back ? 1 : 10) * kStalledReadMs) {
       return Retryable(fmt::format("topic {} {}", Quoted(topic_),
                                    held_back ? "has another copy's open transaction, which must "
                                                "end or time out"

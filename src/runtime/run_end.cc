@@ -9,7 +9,7 @@ namespace tailrace {
 namespace {
 
 /// How often other processes' commits are looked at, while only they can end a step.
-constexpr int64_t kWatchEveryMs = 500;
+constexpr int64_t kCheckEndEveryMs = 500;
 
 }  // namespace
 
@@ -82,7 +82,7 @@ bool RunEnd::WantsLook(int64_t now_ms) {
     look_at_ms_ = 0;
     return false;
   }
-  if (!look_at_ms_) look_at_ms_ = now_ms + kWatchEveryMs;
+  if (!look_at_ms_) look_at_ms_ = now_ms + kCheckEndEveryMs;
   if (now_ms < *look_at_ms_) return false;
   look_at_ms_.reset();
   return true;

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "sql/streams.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace::sql {
@@ -18,8 +19,6 @@ using duck::Tree;
 using Names = std::vector<std::string>;
 
 bool Same(std::string_view first, std::string_view second) { return Lower(first) == Lower(second); }
-
-bool IsQuery(const Tree& node) { return node.contains("cte_map"); }
 
 }  // namespace
 

@@ -25,7 +25,7 @@ constexpr const char* kRankColumn = "__rank";
 constexpr std::string_view kExample =
     "QUALIFY row_number() OVER (PARTITION BY window_start ORDER BY total DESC) <= 3";
 
-bool IsStar(const Tree& item) { return !NodesIn(item, "class", "STAR").empty(); }
+bool HasStar(const Tree& item) { return !NodesIn(item, "class", "STAR").empty(); }
 
 Tree Named(Tree expression, const std::string& name) {
   expression["alias"] = name;
@@ -225,12 +225,12 @@ class RankLowering {
       std::string own = Lower(TextOf(item, "alias"));
       redefined |=
           IsRead(name) && (own == name || Has(item, "replace_list") || Has(item, "rename_list") ||
-                           (IsStar(item) && TextOf(item, "class") != "STAR"));
+                           (HasStar(item) && TextOf(item, "class") != "STAR"));
       if (own.empty() && Has(item, "column_names")) {
         own = Lower(item["column_names"].back().get<std::string>());
         redefined |= own == name;
       }
-      if (own.empty() || IsStar(item)) continue;
+      if (own.empty() || HasStar(item)) continue;
       ARROW_ASSIGN_OR_RAISE(const std::string its_text, duck::RenderExpression(Unqualified(item)));
       if (its_text != text || std::ranges::contains(selected_, own + "_1", Lower)) continue;
       name = own;

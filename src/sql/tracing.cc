@@ -41,8 +41,6 @@ std::string Joined(const Names& names, std::string (*quote)(std::string_view)) {
   return fmt::format("{}", fmt::join(quoted, ", "));
 }
 
-bool IsQuery(const Tree& node) { return node.contains("cte_map"); }
-
 // The metadata columns that `tree` may refer to.
 Names NamedMetadata(const Tree& tree) {
   std::set<std::string> names;

@@ -23,10 +23,6 @@ namespace {
 using Entry = Topology::Entry;
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 
-SchemaPtr SchemaAt(const Topology& topology, int node) {
-  return topology.SchemaOf(topology.node(node)).ValueOr(nullptr);
-}
-
 bool HasCheckpoints(const Entry& entry) {
   const auto* stateful = RoleOf<Stateful>(entry);
   return stateful && !stateful->combines;

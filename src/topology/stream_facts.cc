@@ -17,10 +17,6 @@ namespace {
 
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 
-SchemaPtr SchemaAt(const Topology& topology, int node) {
-  return topology.SchemaOf(topology.node(node)).ValueOr(nullptr);
-}
-
 bool HasTime(const SchemaPtr& schema) {
   return schema && schema->GetFieldByName(std::string(kEventTimeColumn));
 }

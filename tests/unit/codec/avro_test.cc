@@ -30,7 +30,7 @@ std::string FromHex(std::string hex) {
   return bytes;
 }
 
-std::string Varint(int64_t value) {
+std::string ZigZag(int64_t value) {
   ByteBuffer bytes;
   avro::PutLong(value, bytes);
   return {bytes.as<char>(), static_cast<size_t>(bytes.size())};
@@ -270,11 +270,11 @@ TEST(AvroReader, RejectsABadValueAloneAndLeavesNothingOfIt) {
 TEST(AvroReader, TakesNoMemoryForWhatARecordClaims) {
   const std::string wide = R"(["null",{"type":"fixed","name":"F","size":1024}])";
   const std::pair<std::string, std::string> cases[] = {
-      {R"("bytes")", Varint(1 << 30)},
-      {ArrayOfType(R"("long")"), Varint(1 << 30)},
-      {kIntMap, Varint(1 << 30)},
-      {ArrayOfType(RecordOf("", "Empty")), Varint(2'000'000) + '\0'},
-      {ArrayOfType(wide), Varint(100'000) + std::string(100'001, '\0')},
+      {R"("bytes")", ZigZag(1 << 30)},
+      {ArrayOfType(R"("long")"), ZigZag(1 << 30)},
+      {kIntMap, ZigZag(1 << 30)},
+      {ArrayOfType(RecordOf("", "Empty")), ZigZag(2'000'000) + '\0'},
+      {ArrayOfType(wide), ZigZag(100'000) + std::string(100'001, '\0')},
   };
   for (const auto& [type, body] : cases) {
     const int64_t before = arrow::default_memory_pool()->total_bytes_allocated();
@@ -284,7 +284,7 @@ TEST(AvroReader, TakesNoMemoryForWhatARecordClaims) {
 }
 
 TEST(AvroReader, KeepsToItsLimitsOfLengthAndDepth) {
-  const auto of_size = [](int64_t size) { return Varint(size - 4) + std::string(size - 4, 'x'); };
+  const auto of_size = [](int64_t size) { return ZigZag(size - 4) + std::string(size - 4, 'x'); };
   EXPECT_THAT(ReasonsOf(ReadAvro(Holding(R"("bytes")"),
                                  {of_size(kAvroMaxBytes), of_size(kAvroMaxBytes + 1)})
                             .faults),
@@ -302,7 +302,7 @@ TEST(AvroReader, KeepsToItsLimitsOfLengthAndDepth) {
 
 TEST(AvroReader, AsksForFewerRecordsWhenTheyExpandTooFar) {
   const std::string schema = Holding(ArrayOfType(R"("null")"));
-  const std::string body = Varint(1'000'000) + '\0';
+  const std::string body = ZigZag(1'000'000) + '\0';
   EXPECT_EQ(ReadAvro(schema, {body}).rows->num_rows(), 1);
   EXPECT_TRUE(TryRead({schema}, {schema}, Strings(8, body)).status().IsCapacityError());
 }
@@ -529,7 +529,7 @@ TEST(AvroKey, IsTheSameForEverySpellingOfAValue) {
   for (int seed = 0; seed < 50; ++seed) {
     std::mt19937 random(seed);
     const auto padded = [&](int64_t value) {
-      std::string bytes = Varint(value);
+      std::string bytes = ZigZag(value);
       for (auto extra = random() % 3; extra > 0; --extra) {
         bytes.back() |= '\x80';
         bytes += '\0';
@@ -567,7 +567,7 @@ TEST(AvroKey, HasOneSpellingOfAUuidAndOfZeroAtAnyDepth) {
       LogicalType("string", "uuid"), kMoney));
   const auto twice = [](char last, const std::string& zero) {
     const std::string fields =
-        Varint(36) + "00000000-0000-0000-0000-00000000000" + last + FromHex(zero);
+        ZigZag(36) + "00000000-0000-0000-0000-00000000000" + last + FromHex(zero);
     return fields + '\2' + fields + '\0';
   };
   const Decoded decoded = ReadAvro(schema, {twice('A', "00")});

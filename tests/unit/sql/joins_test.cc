@@ -15,7 +15,7 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::UnorderedElementsAre;
 
-TestRecord At(int64_t time_ms, const std::string& value) {
+TestRecord Timed(int64_t time_ms, const std::string& value) {
   return {.value = value, .timestamp_ms = time_ms};
 }
 
@@ -64,8 +64,8 @@ TEST_F(Joins, PrefixBothPayloadsAndKeepTheLeftRowsMetadata) {
               IsConfigFault("no windows"));
   Start(Ok(AddJoin(topology_, "j", a, b, TimeBound(), {.on = {{"k", "k"}}})));
   const std::string headers = EncodeHeaders(std::vector<Header>{{"h", "v"}});
-  Pipe("a", {{"left", R"({"k":1,"__key":"mine"})", 7, headers}, At(7, "{}")});
-  Pipe("b", {{"right", R"({"k":1})", 7}, At(7, "{}"), At(8, R"({"k":1})")});
+  Pipe("a", {{"left", R"({"k":1,"__key":"mine"})", 7, headers}, Timed(7, "{}")});
+  Pipe("b", {{"right", R"({"k":1})", 7}, Timed(7, "{}"), Timed(8, R"({"k":1})")});
   EXPECT_THAT(driver_->Drain("out"),
               ElementsAre(TestRecord{"left", R"({"left_k":1,"left___key":"mine","right_k":1})", 7,
                                      headers}));
@@ -75,18 +75,18 @@ TEST_F(Joins, MatchAfterARestartAndAcrossPartitionsOfUnlikeTopics) {
   const Node a = Add("a", {"k integer"}), b = Add("b", {"k bigint"});
   Start(Ok(AddJoin(topology_, "j", a, b, TimeBound::Within(10ms), {.on = {{"k", "k"}}})),
         {.partitions = {{"a", 2}, {"b", 5}}});
-  Pipe("a", {At(100, R"({"k":1})")}, 1);
+  Pipe("a", {Timed(100, R"({"k":1})")}, 1);
   Ok(driver_->Restart());
-  Pipe("b", {At(105, R"({"k":1})"), At(110, R"({"k":2})"), At(111, R"({"k":1})")}, 4);
+  Pipe("b", {Timed(105, R"({"k":1})"), Timed(110, R"({"k":2})"), Timed(111, R"({"k":1})")}, 4);
   EXPECT_THAT(Output(), ElementsAre(R"({"left_k":1,"right_k":1})"));
 }
 
 TEST_F(Joins, EvictNothingForALaterRowOfTheSameBatchOrAnImplausibleOne) {
   const Node a = Add("a", {"k integer"}), b = Add("b", {"k integer"});
   Start(Ok(AddJoin(topology_, "j", a, b, TimeBound::Within(10ms), {.on = {{"k", "k"}}})));
-  Pipe("b", {At(100, R"({"k":1})"), At(500, R"({"k":2})")});
-  Pipe("a", {At(99'999'999'999'999, R"({"k":1})")});
-  Pipe("a", {At(105, R"({"k":1})"), At(200, R"({"k":1})"), At(104, R"({"k":1})")});
+  Pipe("b", {Timed(100, R"({"k":1})"), Timed(500, R"({"k":2})")});
+  Pipe("a", {Timed(99'999'999'999'999, R"({"k":1})")});
+  Pipe("a", {Timed(105, R"({"k":1})"), Timed(200, R"({"k":1})"), Timed(104, R"({"k":1})")});
   EXPECT_EQ(Output().size(), 1);
   EXPECT_THAT(DrainReasons(*driver_), UnorderedElementsAre("j@0 bad_time", "j@3 late"));
 }
@@ -97,11 +97,12 @@ TEST_F(Joins, PadALeftRowOnlyOnceTheWatermarkHasPassedItsBound) {
   Start(
       "SELECT a.k, b.k AS other FROM a LEFT JOIN b ON a.k = b.k AND b.__timestamp BETWEEN "
       "a.__timestamp AND a.__timestamp + 10");
-  Pipe("a", {At(100, R"({"k":1})"), At(100, R"({"k":2})"), At(100, "{}"), At(900, R"({"k":3})")});
-  Pipe("b", {At(110, R"({"k":2})")});
+  Pipe("a", {Timed(100, R"({"k":1})"), Timed(100, R"({"k":2})"), Timed(100, "{}"),
+             Timed(900, R"({"k":3})")});
+  Pipe("b", {Timed(110, R"({"k":2})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":2,"other":2})"));
   Ok(driver_->Restart());
-  Pipe("b", {At(111, R"({"k":1})")});
+  Pipe("b", {Timed(111, R"({"k":1})")});
   EXPECT_THAT(Output(),
               UnorderedElementsAre(R"({"k":1,"other":null})", R"({"k":null,"other":null})"));
   Ok(driver_->Restart());
@@ -130,9 +131,9 @@ TEST_F(Joins, CompareKeysOfUnlikeTypesAsDuckDbDoes) {
     Add("a", {"k " + left});
     Add("b", {"k " + right, "hit boolean"});
     Start("SELECT hit FROM a JOIN b ON a.k = b.k AND a.__timestamp = b.__timestamp");
-    Pipe("a", {At(1, fmt::format(R"({{"k":{}}})", left_value))});
-    Pipe("b", {At(1, fmt::format(R"({{"k":{},"hit":true}})", equal)),
-               At(1, fmt::format(R"({{"k":{},"hit":false}})", unequal))});
+    Pipe("a", {Timed(1, fmt::format(R"({{"k":{}}})", left_value))});
+    Pipe("b", {Timed(1, fmt::format(R"({{"k":{},"hit":true}})", equal)),
+               Timed(1, fmt::format(R"({{"k":{},"hit":false}})", unequal))});
     EXPECT_THAT(Output(), ElementsAre(R"({"hit":true})"));
     EXPECT_THAT(DrainReasons(*driver_), IsEmpty());
   }
@@ -142,9 +143,9 @@ TEST_F(Joins, SetAsideOnlyThePairOnWhichTheConditionFails) {
   const Node a = Add("a", {"k integer", "n integer"}), b = Add("b", {"k integer", "s varchar"});
   Start(Ok(AddJoin(topology_, "j", a, b, TimeBound(),
                    {.on = {{"k", "k"}}, .condition = "right_s::integer > left_n"})));
-  Pipe("a", {At(1, R"({"k":1,"n":5})")});
-  Pipe("b",
-       {At(1, R"({"k":1,"s":"6"})"), At(1, R"({"k":1,"s":"x"})"), At(1, R"({"k":1,"s":"4"})")});
+  Pipe("a", {Timed(1, R"({"k":1,"n":5})")});
+  Pipe("b", {Timed(1, R"({"k":1,"s":"6"})"), Timed(1, R"({"k":1,"s":"x"})"),
+             Timed(1, R"({"k":1,"s":"4"})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"left_k":1,"left_n":5,"right_k":1,"right_s":"6"})"));
   const auto rejects = driver_->DrainRejects();
   ASSERT_EQ(rejects.size(), 1);
@@ -162,9 +163,9 @@ TEST_F(Joins, EmitAHotKeysPairsInBatchesOfBoundedRowsAndBytes) {
   });
   const Node joined = Ok(AddJoin(topology_, "j", a, b, TimeBound(), {.on = {{"k", "k"}}}));
   Start(topology_.AddOperator("count", count, joined));
-  std::vector<TestRecord> hot(1000, At(1, R"({"k":1})"));
+  std::vector<TestRecord> hot(1000, Timed(1, R"({"k":1})"));
   Pipe("b", hot);
-  hot[500] = At(1, fmt::format(R"({{"k":1,"s":"{}"}})", std::string(100'000, 'x')));
+  hot[500] = Timed(1, fmt::format(R"({{"k":1,"s":"{}"}})", std::string(100'000, 'x')));
   Pipe("a", hot);
   EXPECT_EQ(pairs, 1'000'000);
   EXPECT_LE(most_rows, Emitter::kBatchRows);
@@ -181,7 +182,7 @@ TEST_F(Joins, KeepLevelStateAndCheckpointOnlyWhatIsNew) {
   for (int round = 0; round < kRounds; ++round) {
     std::vector<TestRecord> rows;
     for (int key = 50 * round; key < 50 * (round + 1); ++key) {
-      rows.push_back(At(10 * round, fmt::format(R"({{"k":{},"s":"{}"}})", key, text)));
+      rows.push_back(Timed(10 * round, fmt::format(R"({{"k":{},"s":"{}"}})", key, text)));
     }
     Pipe("a", rows);
     Pipe("b", {rows.begin(), rows.begin() + 25});
@@ -252,7 +253,7 @@ TEST_F(Joins, PutAMergedColumnWhereTheFirstTableHasIt) {
   Add("a", {"k integer", "x integer"});
   lookups_["z"] = std::make_shared<LookupTable>(arrow::schema(Columns({"k integer", "y integer"})));
   Start("FROM z RIGHT JOIN a USING (k)");
-  Pipe("a", {At(1, R"({"k":1,"x":2})")});
+  Pipe("a", {Timed(1, R"({"k":1,"x":2})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":1,"y":null,"x":2})"));
 }
 
@@ -263,8 +264,8 @@ TEST_F(Joins, LeaveTheNamesOfLambdasAndSubqueriesAlone) {
       "SELECT list_transform(b.l, lambda a: a.x + b.x) AS sums, a.j -> 'p' AS p, "
       "(SELECT max(a.x) FROM range(3) a(x)) AS most FROM a JOIN b USING (k) "
       "WHERE a.__timestamp = b.__timestamp");
-  Pipe("a", {At(1, R"({"k":1,"x":100,"j":{"p":7}})")});
-  Pipe("b", {At(1, R"({"k":1,"x":10,"l":[{"x":1}]})")});
+  Pipe("a", {Timed(1, R"({"k":1,"x":100,"j":{"p":7}})")});
+  Pipe("b", {Timed(1, R"({"k":1,"x":10,"l":[{"x":1}]})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"sums":[11],"p":7,"most":2})"));
 }
 
@@ -277,7 +278,7 @@ TEST_F(Joins, SeeEachChangeToALookUpTableButNoneThatFails) {
                             .right_names = {{"name", "is"}}};
   Start(topology_.AddOperator("j", LookupJoin(table, options), Add("a", {"k integer"})));
   const auto names = [&] {
-    Pipe("a", {At(1, R"({"k":1})"), At(1, R"({"k":2})")});
+    Pipe("a", {Timed(1, R"({"k":1})"), Timed(1, R"({"k":2})")});
     return Output();
   };
   const Batch rows = BatchOf(columns, R"([["1", "one"], ["01", "uno"], ["2", "two"]])");
@@ -308,8 +309,8 @@ TEST_F(Joins, RunFewerRecordsAtATimeWhereALookUpTableMultipliesThem) {
     forward.push_back(Ok(batch->SelectColumns({0})));
     return arrow::Status::OK();
   });
-  std::vector<TestRecord> records(21, At(1, R"({"k":1})"));
-  records[7] = At(1, R"({"k":2})");
+  std::vector<TestRecord> records(21, Timed(1, R"({"k":1})"));
+  records[7] = Timed(1, R"({"k":2})");
   const Topology sources = topology_;
   // Before and after a node with state.
   for (const char* stream : {"a", "deduplicate((SELECT k, __offset AS n FROM a), '1 s', n)"}) {
@@ -350,7 +351,7 @@ TEST_F(Rankings, DrainTheLastWindowOfRowsThatWaitedInAnotherNode) {
   Start(
       "SELECT n FROM deduplicate((FROM tumble(a, '1 s')), '1 ms', n) "
       "QUALIFY row_number() OVER (PARTITION BY window_end ORDER BY n DESC) = 1");
-  Pipe("a", {At(1, R"({"n":1})"), At(2, R"({"n":2})")});
+  Pipe("a", {Timed(1, R"({"n":1})"), Timed(2, R"({"n":2})")});
   Ok(driver_->CloseWindows());
   EXPECT_THAT(Output(), ElementsAre(R"({"n":2})"));
 }
@@ -362,33 +363,34 @@ TEST_F(Rankings, EmitEachWindowsTopOnceWithItsPlaces) {
       "top", Rank({.order = {{"n", true}}, .limit = 2, .window = window, .rank_column = "place"}),
       {windows});
   Start("SELECT n, place FROM top");
-  Pipe("a", {At(1, R"({"n":1})"), At(2, "{}"), At(3, R"({"n":3})")});
+  Pipe("a", {Timed(1, R"({"n":1})"), Timed(2, "{}"), Timed(3, R"({"n":3})")});
   Ok(driver_->Restart());
-  Pipe("a", {At(9, R"({"n":2})")});
+  Pipe("a", {Timed(9, R"({"n":2})")});
   EXPECT_THAT(Output(), IsEmpty());
-  Pipe("a", {At(10, R"({"n":9})")});
+  Pipe("a", {Timed(10, R"({"n":9})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"n":3,"place":1})", R"({"n":2,"place":2})"));
 }
 
 TEST_F(Rankings, EmitAKeysFirstRowOnceAndRememberIt) {
   Add("a", {"k integer", "n integer"}, /*delay_ms=*/10);
   Start("FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY __timestamp) = 1");
-  Pipe("a", {At(5, R"({"k":1,"n":1})"), At(3, R"({"k":1,"n":2})"), At(3, R"({"k":1,"n":3})")});
+  Pipe("a",
+       {Timed(5, R"({"k":1,"n":1})"), Timed(3, R"({"k":1,"n":2})"), Timed(3, R"({"k":1,"n":3})")});
   EXPECT_THAT(Output(), IsEmpty());
-  Pipe("a", {At(14, R"({"k":1,"n":4})")});
+  Pipe("a", {Timed(14, R"({"k":1,"n":4})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":1,"n":2})"));
   Ok(driver_->Restart());
-  Pipe("a", {At(50, R"({"k":1,"n":5})"), At(99, R"({"k":1,"n":6})")});
+  Pipe("a", {Timed(50, R"({"k":1,"n":5})"), Timed(99, R"({"k":1,"n":6})")});
   EXPECT_THAT(Output(), IsEmpty());
 }
 
 TEST_F(Rankings, EmitAKeysLastRowWhenItChangesAndLetTheLaterRecordWinATie) {
   Add("a", {"k integer", "v integer", "n integer"});
   Start("FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY v DESC) = 1");
-  Pipe("a", {At(1, R"({"k":1,"v":5,"n":1})"), At(1, R"({"k":1,"v":5,"n":2})")});
+  Pipe("a", {Timed(1, R"({"k":1,"v":5,"n":1})"), Timed(1, R"({"k":1,"v":5,"n":2})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":1,"v":5,"n":2})"));
   Ok(driver_->Restart());
-  Pipe("a", {At(1, R"({"k":1,"v":4,"n":3})"), At(1, R"({"k":2,"v":0,"n":4})")});
+  Pipe("a", {Timed(1, R"({"k":1,"v":4,"n":3})"), Timed(1, R"({"k":2,"v":0,"n":4})")});
   EXPECT_THAT(Output(), ElementsAre(R"({"k":2,"v":0,"n":4})"));
 }
 
@@ -397,8 +399,9 @@ TEST_F(Rankings, HoldOnlyTheLeadingRows) {
   Start("FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY __offset DESC) = 1");
   for (int round = 0; round < 100; ++round) {
     // One row of each batch stays in the lead for good.
-    std::vector<TestRecord> rows(200, At(1, fmt::format(R"({{"s":"{}"}})", std::string(500, 'x'))));
-    rows[0] = At(1, fmt::format(R"({{"k":{}}})", round));
+    std::vector<TestRecord> rows(200,
+                                 Timed(1, fmt::format(R"({{"s":"{}"}})", std::string(500, 'x'))));
+    rows[0] = Timed(1, fmt::format(R"({{"k":{}}})", round));
     Pipe("a", rows);
   }
   EXPECT_EQ(Output().size(), 200);

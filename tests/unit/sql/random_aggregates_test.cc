@@ -12,16 +12,16 @@
 namespace tailrace::drivers {
 namespace {
 
-const Strings kColumns = {"ts bigint", "id bigint", "k varchar",      "n bigint",
-                          "x double",  "b boolean", "d decimal(9,2)", "l integer[]"};
+const Strings kLoggedColumns = {"ts bigint", "id bigint", "k varchar",      "n bigint",
+                                "x double",  "b boolean", "d decimal(9,2)", "l integer[]"};
 
-struct Row {
+struct LoggedRow {
   int64_t time_ms;
   std::string json;
 };
 
 /// A streaming query, and a batch query over the table `t` that means the same.
-struct Query {
+struct AggregateQuery {
   std::string ours;
   std::string duckdbs;
   int columns = 0;
@@ -29,15 +29,15 @@ struct Query {
   std::function<int64_t(int64_t time_ms)> late_from;
 };
 
-class Generator {
+class AggregateGenerator {
  public:
-  explicit Generator(int seed) : random_(seed) {}
+  explicit AggregateGenerator(int seed) : random_(seed) {}
 
   int Below(int bound) { return static_cast<int>(random_() % bound); }
 
   /// Disordered, and skewed towards one key and one partition.
-  std::vector<std::vector<Row>> Log(int count, bool partitioned_by_k) {
-    std::vector<std::vector<Row>> log(3);
+  std::vector<std::vector<LoggedRow>> Log(int count, bool partitioned_by_k) {
+    std::vector<std::vector<LoggedRow>> log(3);
     int64_t now_ms = -300;
     for (int id = 0; id < count; ++id) {
       now_ms += Below(40) == 0 ? Below(300) : Below(8);
@@ -56,7 +56,7 @@ class Generator {
     return log;
   }
 
-  Query Next() {
+  AggregateQuery Next() {
     Strings keys;
     for (int count = Below(3); count > 0; --count) {
       keys.push_back(Pick({"k", "k", "k", "w.K", "n % 3", "x", "l", "encode(k)", "d > 0",
@@ -64,7 +64,9 @@ class Generator {
     }
     const std::string where = Pick({"", "", "WHERE b", "WHERE id % 3 > 0"});
     const int kind = Below(7);
-    Query query = kind < 2 ? Query{"t", "t"} : kind < 5 ? Fixed(kind > 2) : Session(keys, where);
+    AggregateQuery query = kind < 2   ? AggregateQuery{"t", "t"}
+                           : kind < 5 ? Fixed(kind > 2)
+                                      : Session(keys, where);
     const bool windowed = kind >= 2;
     if (windowed) keys.append_range(Strings{"window_start", "window_end"});
 
@@ -121,16 +123,17 @@ class Generator {
            filter;
   }
 
-  Query Fixed(bool hops) {
+  AggregateQuery Fixed(bool hops) {
     const int size = 10 + Below(100);
     const int slide = hops ? size / (1 + Below(4)) - Below(2) : size;
-    Query query{hops ? fmt::format("hop(t, INTERVAL {} MILLISECOND, '{} ms')", size, slide)
-                     : fmt::format("tumble(t, INTERVAL {} MILLISECOND)", size),
-                fmt::format("(SELECT t.*, to_timestamp(0) + to_milliseconds(s) AS window_start, "
-                            "window_start + to_milliseconds({0}) AS window_end FROM t, "
-                            "(SELECT (ts // {1} + i) * {1} AS s FROM range(-12, 2) r(i)) "
-                            "WHERE s <= ts AND ts < s + {0})",
-                            size, slide)};
+    AggregateQuery query{
+        hops ? fmt::format("hop(t, INTERVAL {} MILLISECOND, '{} ms')", size, slide)
+             : fmt::format("tumble(t, INTERVAL {} MILLISECOND)", size),
+        fmt::format("(SELECT t.*, to_timestamp(0) + to_milliseconds(s) AS window_start, "
+                    "window_start + to_milliseconds({0}) AS window_end FROM t, "
+                    "(SELECT (ts // {1} + i) * {1} AS s FROM range(-12, 2) r(i)) "
+                    "WHERE s <= ts AND ts < s + {0})",
+                    size, slide)};
     // This takes the other path, on which each row is first given its windows.
     if (Below(3) == 0) query.ours = "(FROM " + query.ours + ")";
     query.late_from = [size, slide](int64_t time_ms) {
@@ -141,7 +144,7 @@ class Generator {
     return query;
   }
 
-  Query Session(const Strings& keys, const std::string& where) {
+  AggregateQuery Session(const Strings& keys, const std::string& where) {
     const int gap = 5 + Below(60);
     const std::string by =
         fmt::format("PARTITION BY 0{}{}", keys.empty() ? "" : ", ", fmt::join(keys, ", "));
@@ -165,9 +168,10 @@ std::string RowAsText(int columns) {
   return fmt::format("row({})::varchar", fmt::join(texts, ", "));
 }
 
-Strings DuckDbsRows(const Query& query, const std::vector<std::vector<Row>>& log, int delay_ms) {
+Strings DuckDbsGroups(const AggregateQuery& query, const std::vector<std::vector<LoggedRow>>& log,
+                      int delay_ms) {
   Strings in_time;
-  for (const std::vector<Row>& partition : log) {
+  for (const std::vector<LoggedRow>& partition : log) {
     int64_t watermark_ms = INT64_MIN;
     for (const auto& [time_ms, json] : partition) {
       if (!query.late_from || query.late_from(time_ms) > watermark_ms) in_time.push_back(json);
@@ -175,10 +179,11 @@ Strings DuckDbsRows(const Query& query, const std::vector<std::vector<Row>>& log
     }
   }
   const auto oracle = Ok(duck::Connection::Open());
-  Ok(oracle.Texts(fmt::format(
-      "CREATE TEMP TABLE t AS SELECT unnest(r) FROM "
-      "unnest({}::json::struct({})[]) j(r)",
-      duck::QuoteText(fmt::format("[{}]", fmt::join(in_time, ","))), fmt::join(kColumns, ", "))));
+  Ok(
+      oracle.Texts(fmt::format("CREATE TEMP TABLE t AS SELECT unnest(r) FROM "
+                               "unnest({}::json::struct({})[]) j(r)",
+                               duck::QuoteText(fmt::format("[{}]", fmt::join(in_time, ","))),
+                               fmt::join(kLoggedColumns, ", "))));
   Strings rows;
   for (const auto& row : Ok(oracle.Texts(
            fmt::format("SELECT {} FROM ({})", RowAsText(query.columns), query.duckdbs)))) {
@@ -189,8 +194,9 @@ Strings DuckDbsRows(const Query& query, const std::vector<std::vector<Row>>& log
 }
 
 /// Pipes partitions in any order and batches of any size, with commits and crashes between.
-Strings OurRows(const Topology& topology, int columns, const std::vector<std::vector<Row>>& log,
-                int most_rows, Generator& generator) {
+Strings OurGroups(const Topology& topology, int columns,
+                  const std::vector<std::vector<LoggedRow>>& log, int most_rows,
+                  AggregateGenerator& generator) {
   // A fourth partition is empty, and holds every window open to the end.
   const int partitions = generator.Below(5) == 0 ? 4 : 3;
   const auto driver = Ok(
@@ -201,7 +207,8 @@ Strings OurRows(const Topology& topology, int columns, const std::vector<std::ve
   while (!left(0).empty() || !left(1).empty() || !left(2).empty()) {
     const int partition = generator.Below(3);
     std::vector<TestRecord> records;
-    for (const Row& row : left(partition) | std::views::take(1 + generator.Below(most_rows))) {
+    for (const LoggedRow& row :
+         left(partition) | std::views::take(1 + generator.Below(most_rows))) {
       records.push_back({.value = row.json});
     }
     if (records.empty()) continue;
@@ -223,15 +230,15 @@ Strings OurRows(const Topology& topology, int columns, const std::vector<std::ve
   return rows;
 }
 
-void CheckSeed(int seed, size_t& rows_seen) {
-  Generator generator(seed);
-  const Query query = generator.Next();
+void CheckAggregateSeed(int seed, size_t& rows_seen) {
+  AggregateGenerator generator(seed);
+  const AggregateQuery query = generator.Next();
   SCOPED_TRACE(fmt::format("seed {}: {}", seed, query.ours));
   const bool partitioned = generator.Below(3) == 0;
   const auto log = generator.Log(300, partitioned);
   const int delay_ms = generator.Below(80);
 
-  Source source = JsonSource({"in"}, kColumns);
+  Source source = JsonSource({"in"}, kLoggedColumns);
   source.time = {.max_delay_ms = delay_ms, .column = "ts"};
   if (partitioned) source.partitioned_by = {"k"};
   Topology topology;
@@ -240,11 +247,11 @@ void CheckSeed(int seed, size_t& rows_seen) {
   ASSERT_TRUE(view.ok()) << view.status();
   topology.AddSink("sink", TableSink{.table = "out"}, *view);
 
-  const Strings want = DuckDbsRows(query, log, delay_ms);
+  const Strings want = DuckDbsGroups(query, log, delay_ms);
   rows_seen += want.size();
   for (const int most_rows : {300, 12}) {
     Strings got;
-    ASSERT_NO_THROW(got = OurRows(topology, query.columns, log, most_rows, generator));
+    ASSERT_NO_THROW(got = OurGroups(topology, query.columns, log, most_rows, generator));
     Strings missing;
     Strings extra;
     std::ranges::set_difference(want, got, std::back_inserter(missing));
@@ -257,7 +264,7 @@ void CheckSeed(int seed, size_t& rows_seen) {
 TEST(RandomAggregates, GiveWhatDuckDbGivesOnTheRowsThatWereNotLate) {
   static int seed = 0;
   size_t rows_seen = 0;
-  for (const int end = seed + 100; seed < end; ++seed) CheckSeed(seed, rows_seen);
+  for (const int end = seed + 100; seed < end; ++seed) CheckAggregateSeed(seed, rows_seen);
   EXPECT_GT(rows_seen, 2000);
 }
 

@@ -28,7 +28,7 @@ Batch BatchOfRows(const std::shared_ptr<arrow::Schema>& schema, const std::vecto
   return arrow::RecordBatch::Make(schema, std::ssize(rows), columns);
 }
 
-int64_t At(const Batch& batch, int column, int64_t row) {
+int64_t NumberAt(const Batch& batch, int column, int64_t row) {
   return arrow::Int64Array(batch->column_data(column)).Value(row);
 }
 
@@ -46,9 +46,9 @@ class WindowSums : public StatefulProcessor {
 
   arrow::Status Process(int /*input*/, const Batch& rows, Emitter& /*out*/) override {
     for (int64_t row = 0; row < rows->num_rows(); ++row) {
-      const Key key{At(rows, 2, row) / width_us_ * width_us_, At(rows, 0, row)};
-      changed_[key] = sums_[key] += At(rows, 1, row);
-      if (At(rows, 1, row) == -13) return arrow::Status::Invalid("unlucky");
+      const Key key{NumberAt(rows, 2, row) / width_us_ * width_us_, NumberAt(rows, 0, row)};
+      changed_[key] = sums_[key] += NumberAt(rows, 1, row);
+      if (NumberAt(rows, 1, row) == -13) return arrow::Status::Invalid("unlucky");
     }
     return arrow::Status::OK();
   }
@@ -79,7 +79,7 @@ class WindowSums : public StatefulProcessor {
 
   arrow::Status Restore(int32_t /*part*/, const Batch& rows) override {
     for (int64_t row = 0; row < rows->num_rows(); ++row) {
-      sums_[{At(rows, 2, row), At(rows, 0, row)}] = At(rows, 1, row);
+      sums_[{NumberAt(rows, 2, row), NumberAt(rows, 0, row)}] = NumberAt(rows, 1, row);
     }
     return arrow::Status::OK();
   }
