@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+from testbed.kafka import Kafka
 from testbed.waiting import wait_for_server
 
 # Where the Makefile puts what it fetches and builds for the environment.
@@ -69,7 +70,7 @@ class Broker:
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
     def start(self) -> None:
-        """Returns once the broker serves clients."""
+        """Returns once the broker serves clients, groups and transactions included."""
         if not (SHARE / "kafka").is_dir():
             raise FileNotFoundError(f"{SHARE / 'kafka'} is missing. Run `make kafka-jars`.")
         with self.log.open("wb") as log:
@@ -89,6 +90,11 @@ class Broker:
             return b"Kafka Server started" in self.log.read_bytes()
 
         wait_for_server(process, started, "the broker", self.log)
+        try:
+            Kafka(self.address).wait_for_coordinators()
+        except BaseException:
+            self.kill()
+            raise
 
     def stop(self) -> None:
         """Shuts the broker down in good order."""

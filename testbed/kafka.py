@@ -1,10 +1,12 @@
 """Writing to and reading from a broker with a client that is not Tailrace's."""
 
 import contextlib
+import itertools
 import json
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,11 +21,34 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
 from testbed.waiting import wait_until
 
-TIMEOUT_S = 60
+TIMEOUT_S = 120
+
+# What a broker may answer while it starts, loads a coordinator or takes over a partition.
+PASSING_ERRORS = {
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.CONCURRENT_TRANSACTIONS,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNSTABLE_OFFSET_COMMIT,
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._WAIT_COORD,
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +69,27 @@ class Record:
 def unique_name(prefix: str = "t") -> str:
     """Returns a name for a topic, group or pipeline that is also a plain SQL identifier."""
     return f"{prefix}_{uuid.uuid4().hex[:10]}"
+
+
+def retrying[T](call: Callable[[], T], *also: int) -> T:
+    """Repeats `call` while it fails in a way that passes, or with one of the codes `also`."""
+    deadline = time.monotonic() + TIMEOUT_S
+    while True:
+        try:
+            return call()
+        except KafkaException as failure:
+            error = failure.args[0]
+            may_pass = error.retriable() or error.code() in {*PASSING_ERRORS, *also}
+            if not may_pass or time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
+
+
+def _checked(answers: list[TopicPartition]) -> list[TopicPartition]:
+    for answer in answers:
+        if answer.error:
+            raise KafkaException(answer.error)
+    return answers
 
 
 def _encode(value: object) -> bytes | None:
@@ -108,11 +154,24 @@ class Kafka:
         self.client_config: dict[str, Any] = {"bootstrap.servers": address, "log_level": 2}
         self.admin = AdminClient(self.client_config)
 
+    def wait_for_coordinators(self) -> None:
+        """Has the broker load its coordinators, which it otherwise does for their first client."""
+        self._committed(unique_name("group"), [TopicPartition("none", 0)])
+        self._transactional_writer()
+
     def topics(self) -> set[str]:
-        return set(self.admin.list_topics(timeout=TIMEOUT_S).topics)
+        return set(retrying(lambda: self.admin.list_topics(timeout=TIMEOUT_S)).topics)
 
     def partitions(self, topic: str) -> list[int]:
-        return sorted(self.admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic].partitions)
+        """Returns none of a topic that does not exist."""
+
+        def ask() -> list[int]:
+            found = self.admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
+            if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise KafkaException(found.error)
+            return sorted(found.partitions)
+
+        return retrying(ask)
 
     def create_topic(
         self, name: str | None = None, partitions: int = 1, config: Mapping[str, str] | None = None
@@ -120,32 +179,63 @@ class Kafka:
         """Returns the topic's name, a unique one by default, once every partition has a leader."""
         topic = name or unique_name()
         request = NewTopic(topic, partitions, 1, config=dict(config or {}))
-        self.admin.create_topics([request])[topic].result(TIMEOUT_S)
-
-        def ready() -> bool:
-            with contextlib.suppress(KafkaException):
-                return len(self.end_offsets(topic)) == partitions
-            return False
-
-        wait_until(ready, f"leaders of {topic}", interval=0.02)
+        self._change(
+            lambda: self.admin.create_topics([request])[topic], KafkaError.TOPIC_ALREADY_EXISTS
+        )
+        self._wait_for_leaders(topic, partitions)
         return topic
 
+    def grow_topic(self, topic: str, partitions: int) -> None:
+        """Returns once the topic has that many partitions, each with a leader."""
+        request = NewPartitions(topic, partitions)
+        self._change(
+            lambda: self.admin.create_partitions([request])[topic], KafkaError.INVALID_PARTITIONS
+        )
+        self._wait_for_leaders(topic, partitions)
+
     def delete_topic(self, topic: str) -> None:
-        self.admin.delete_topics([topic])[topic].result(TIMEOUT_S)
+        self._change(
+            lambda: self.admin.delete_topics([topic])[topic], KafkaError.UNKNOWN_TOPIC_OR_PART
+        )
         wait_until(lambda: topic not in self.topics(), f"{topic} to go", interval=0.02)
 
     def delete_records(self, topic: str, before: int, partition: int = 0) -> None:
         """Removes the records below offset `before`, as retention would."""
-        for done in self.admin.delete_records([TopicPartition(topic, partition, before)]).values():
-            done.result(TIMEOUT_S)
+        at = TopicPartition(topic, partition, before)
+        self._change(lambda: next(iter(self.admin.delete_records([at]).values())))
+
+    @staticmethod
+    def _change(request: Callable[[], Future[Any]], done_already: int | None = None) -> None:
+        """A request that timed out may have worked, and then its repeat gets `done_already`."""
+        attempts = itertools.count()
+
+        def attempt() -> None:
+            is_repeat = next(attempts) > 0
+            try:
+                request().result()
+            except KafkaException as failure:
+                if not is_repeat or failure.args[0].code() != done_already:
+                    raise
+
+        retrying(attempt)
+
+    def _wait_for_leaders(self, topic: str, partitions: int) -> None:
+        wait_until(
+            lambda: len(self.end_offsets(topic)) == partitions, f"leaders of {topic}", interval=0.02
+        )
 
     def end_offsets(
         self, topic: str, isolation: IsolationLevel = IsolationLevel.READ_UNCOMMITTED
     ) -> dict[int, int]:
         """Returns high watermarks, or with READ_COMMITTED the last stable offsets."""
-        wanted = {TopicPartition(topic, p): OffsetSpec.latest() for p in self.partitions(topic)}
-        answers = self.admin.list_offsets(wanted, isolation_level=isolation) if wanted else {}
-        return {at.partition: answer.result(TIMEOUT_S).offset for at, answer in answers.items()}
+
+        def ask() -> dict[int, int]:
+            wanted = {TopicPartition(topic, p): OffsetSpec.latest() for p in self.partitions(topic)}
+            answers = self.admin.list_offsets(wanted, isolation_level=isolation) if wanted else {}
+            return {at.partition: answer.result().offset for at, answer in answers.items()}
+
+        # The metadata names a new partition a moment before the broker has its log.
+        return retrying(ask, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION)
 
     def is_settled(self, topic: str) -> bool:
         """Whether no transaction is open. A commit returns a moment before its records show."""
@@ -153,16 +243,18 @@ class Kafka:
 
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Returns the next offset of each partition that the group has committed."""
+        wanted = [TopicPartition(topic, p) for p in self.partitions(topic)]
+        return {at.partition: at.offset for at in self._committed(group, wanted) if at.offset >= 0}
+
+    def _committed(self, group: str, wanted: list[TopicPartition]) -> list[TopicPartition]:
         with self.consumer(group) as consumer:
-            wanted = [TopicPartition(topic, p) for p in self.partitions(topic)]
-            committed = consumer.committed(wanted, timeout=TIMEOUT_S)
-        return {at.partition: at.offset for at in committed if at.offset >= 0}
+            return retrying(lambda: _checked(consumer.committed(wanted, timeout=TIMEOUT_S)))
 
     def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Commits for a group that has no members."""
+        wanted = [TopicPartition(topic, p, offset) for p, offset in offsets.items()]
         with self.consumer(group) as consumer:
-            wanted = [TopicPartition(topic, p, offset) for p, offset in offsets.items()]
-            consumer.commit(offsets=wanted, asynchronous=False)
+            retrying(lambda: _checked(consumer.commit(offsets=wanted, asynchronous=False)))
 
     def produce(
         self,
@@ -177,12 +269,18 @@ class Kafka:
     @contextlib.contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[Writer]:
         """Holds a transaction open for the block, then commits or aborts it."""
-        writer = Writer({**self.client_config, "transactional.id": unique_name("txn")})
-        writer.producer.init_transactions(TIMEOUT_S)
+        writer = self._transactional_writer()
         writer.producer.begin_transaction()
         yield writer
         finish = writer.producer.commit_transaction if commit else writer.producer.abort_transaction
-        finish(TIMEOUT_S)
+        retrying(lambda: finish(TIMEOUT_S))
+
+    def _transactional_writer(self) -> Writer:
+        # The broker aborts a transaction at its timeout, however slow the machine is.
+        config = {"transactional.id": unique_name("txn"), "transaction.timeout.ms": 900_000}
+        writer = Writer({**self.client_config, **config})
+        retrying(lambda: writer.producer.init_transactions(TIMEOUT_S))
+        return writer
 
     def consumer(self, group: str = "unused", config: Mapping[str, Any] | None = None) -> Consumer:
         """Returns a reader of committed records that commits nothing by itself."""
@@ -214,7 +312,7 @@ class Kafka:
                         yield message
                     elif error.code() == KafkaError._PARTITION_EOF:
                         unfinished.discard(message.partition())
-                    else:
+                    elif error.code() not in PASSING_ERRORS:
                         raise KafkaException(error)
 
     def read(self, topic: str) -> list[Record]:

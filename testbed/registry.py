@@ -1,5 +1,6 @@
 """Schema registries on loopback: Apicurio, and a stub for GUIDs, faults and guards."""
 
+import contextlib
 import json
 import ssl
 import subprocess
@@ -91,10 +92,11 @@ class StubRegistry(Registry):
                     status = int(str(answer)[:3])
                     answer = {"error_code": answer, "message": "from the stub"}
                 reply = json.dumps(answer).encode()
-                self.send_response(status or 200)
-                self.send_header("Content-Length", str(len(reply)))
-                self.end_headers()
-                self.wfile.write(reply)
+                with contextlib.suppress(ConnectionError):  # The client need not wait for it.
+                    self.send_response(status or 200)
+                    self.send_header("Content-Length", str(len(reply)))
+                    self.end_headers()
+                    self.wfile.write(reply)
 
             do_POST = do_GET
 

@@ -164,7 +164,11 @@ class Registry::State {
       Fetch& fetch = fetches_[id];
       if (!found.ok()) {
         const int64_t wait_ms = std::clamp(2 * fetch.backoff_ms, kFirstBackoffMs, kMaxBackoffMs);
-        fetch = {.outage = found.status(), .backoff_ms = wait_ms, .retry_ms = now_ms + wait_ms};
+        // Only an outage may pass, so any other failure is the answer for good.
+        const bool may_pass = FailureOf(found.status()) == Failure::kRetryable;
+        fetch = {.outage = found.status(),
+                 .backoff_ms = wait_ms,
+                 .retry_ms = may_pass ? now_ms + wait_ms : INT64_MAX};
       } else if (!found->entry) {
         fetch = {.why_not = found->why_not, .forget_ms = now_ms + kUnusedAbsenceMs};
       } else {

@@ -19,6 +19,8 @@ from testbed.registry import StubRegistry
 
 ROW = record("Row", id="long")
 AVRO = {"format": "avro"}
+# For a test that counts requests, since one that times out is made again.
+PATIENT = {"registry_client": {"request.timeout.ms": 120_000}}
 BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
 SECRET = "s3cr3t/+@"
 BASIC = "Basic " + base64.b64encode(f"ann:{SECRET}".encode()).decode()
@@ -74,7 +76,8 @@ def test_a_reply_past_the_limit_is_a_configuration_fault(stub_registry, job):
     stub_registry.add("s", {"schema": " " * (32 << 20)})
     asked = []
     stub_registry.gate = lambda request: asked.append(request.path)
-    assert "over 32 MiB" in job(stub_registry.url, AVRO).run(b"\0\0\0\0\1\2", exit_code=2).stderr
+    made = job(stub_registry.url, AVRO, connection=PATIENT)
+    assert "over 32 MiB" in made.run(b"\0\0\0\0\1\2", exit_code=2).stderr
     assert asked == ["/schemas/ids/1"]
 
 
@@ -104,8 +107,7 @@ def test_an_unknown_id_holds_up_only_its_partition(stub_registry, job, kafka, ta
             release.wait(120)
 
     stub_registry.gate = gate
-    patient = {"registry_client": {"request.timeout.ms": 120_000}}
-    made = job(stub_registry.url, AVRO, partitions=2, connection=patient)
+    made = job(stub_registry.url, AVRO, partitions=2, connection=PATIENT)
     made.produce(Record(slow + b"\x02", partition=0))
     running = tailrace.start("run", made.path, "--json")
     wait_until(lambda: asked, "the first fetch")
@@ -265,7 +267,8 @@ def test_references_that_go_round_are_fetched_once(stub_registry, job):
     stub_registry.add("Outer", outer)
     paths = []
     stub_registry.gate = lambda request: paths.append(request.path)
-    assert counts(job(stub_registry.url, AVRO).run(*[b"\0\0\0\0\2\x02"] * 50)) == (50, 50, 0)
+    made = job(stub_registry.url, AVRO, connection=PATIENT)
+    assert counts(made.run(*[b"\0\0\0\0\2\x02"] * 50)) == (50, 50, 0)
     assert paths == ["/schemas/ids/2", "/subjects/Inner/versions/1?deleted=true"]
 
 
