@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/bucket.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/thread_pool.h"
@@ -57,9 +58,23 @@ struct Place {
 
 class Storage::Places {
  public:
-  explicit Places(S3Settings s3) : s3_(std::move(s3)) {}
+  Places(S3Settings s3, std::optional<std::vector<std::string>> confined_to)
+      : s3_(std::move(s3)), confined_to_(std::move(confined_to)) {}
+
+  arrow::Status CheckAllowed(const std::string& path) const {
+    if (!confined_to_) return arrow::Status::OK();
+    if (IsRemote(path)) {
+      ARROW_ASSIGN_OR_RAISE(const BucketUrl url, BucketUrl::Parse(path));
+      if (url.store != BucketUrl::Store::kAzure) return arrow::Status::OK();
+      return ConfigFault("the worker's Azure credentials are not sent to a posted account");
+    }
+    if (path.starts_with('/') && IsWithin(path, *confined_to_)) return arrow::Status::OK();
+    return ConfigFault("the worker does not allow a lake to use \"" + Printable(path) +
+                       "\". Its operator can list a folder in ducklake.allowed.paths");
+  }
 
   arrow::Result<Place> Find(const std::string& path) {
+    ARROW_RETURN_NOT_OK(CheckAllowed(path));
     if (!IsRemote(path)) return Place{&local_, path};
     ARROW_ASSIGN_OR_RAISE(const BucketUrl url, BucketUrl::Parse(path));
     const std::scoped_lock lock(mutex_);
@@ -99,6 +114,7 @@ class Storage::Places {
 
  private:
   const S3Settings s3_;
+  const std::optional<std::vector<std::string>> confined_to_;
   arrow::fs::LocalFileSystem local_;
   std::mutex mutex_;
   std::map<std::tuple<BucketUrl::Store, std::string, std::string>, std::shared_ptr<Bucket>>
@@ -126,7 +142,12 @@ arrow::Result<std::string> FolderOf(const std::string& text) {
   return root + fs::path("/" + url.key + "/").lexically_normal().string();
 }
 
-Storage::Storage(S3Settings s3) : places_(std::make_shared<Places>(std::move(s3))) {}
+Storage::Storage(S3Settings s3, std::optional<std::vector<std::string>> confined_to)
+    : places_(std::make_shared<Places>(std::move(s3), std::move(confined_to))) {}
+
+arrow::Status Storage::CheckAllowed(const std::string& path) const {
+  return places_->CheckAllowed(path);
+}
 
 arrow::Status Storage::CreateFolder(const std::string& path) const {
   ARROW_ASSIGN_OR_RAISE(const Place place, places_->Find(path));

@@ -32,7 +32,11 @@ arrow::Result<std::string> FolderOf(const std::string& text);
 /// is a retryable failure. Thread-safe; copies are cheap, and share their connections.
 class Storage {
  public:
-  explicit Storage(S3Settings s3 = {});
+  /// `confined_to` is as in `LakeOptions`.
+  explicit Storage(S3Settings s3 = {}, std::optional<std::vector<std::string>> confined_to = {});
+
+  /// A configuration fault unless `path` may be used. Every other call checks that too.
+  arrow::Status CheckAllowed(const std::string& path) const;
 
   /// Makes a folder and its parents, durably. In a bucket, only checks that it can be reached.
   arrow::Status CreateFolder(const std::string& path) const;

@@ -23,11 +23,11 @@ constexpr const char* kDuckLakeVersion = "1.0";
 constexpr int64_t kSideTablesVersion = 1;
 
 /// Null if the catalog is a file that does not exist.
-arrow::Result<std::unique_ptr<SqlConnection>> Connect(const Location& location, bool create) {
+arrow::Result<std::unique_ptr<SqlConnection>> Connect(const Location& location,
+                                                      const Storage& local, bool create) {
   if (location.dialect == Dialect::kPostgres) {
     return ConnectPostgres(location.catalog, location.shown);
   }
-  const Storage local;
   ARROW_ASSIGN_OR_RAISE(const bool has_file, local.Exists(location.catalog));
   if (!has_file) {
     if (!create) return nullptr;
@@ -57,21 +57,21 @@ arrow::Result<std::optional<int64_t>> PausedSinceUs(Transaction& transaction) {
   return transaction.Value("SELECT paused_since FROM tailrace_metadata").Map(ParseTime);
 }
 
-Catalog::Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown, S3Settings s3,
-                 Clock& clock)
+Catalog::Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown,
+                 Storage storage, Clock& clock)
     : connection_(std::move(connection)),
       place_(fmt::format("the lake at \"{}\"", Printable(shown))),
       clock_(clock),
-      storage_(std::move(s3)) {}
+      storage_(std::move(storage)) {}
 
 arrow::Result<std::shared_ptr<Catalog>> Catalog::Open(const LakeOptions& options, bool create,
                                                       Clock& clock) {
   ARROW_ASSIGN_OR_RAISE(const Location location, Locate(options));
   const bool may_create = create && !location.data_path.empty();
-  ARROW_ASSIGN_OR_RAISE(auto connection, Connect(location, may_create));
+  const Storage storage(options.s3, options.confined_to);
+  ARROW_ASSIGN_OR_RAISE(auto connection, Connect(location, storage, may_create));
   if (connection) {
-    auto catalog =
-        std::make_shared<Catalog>(std::move(connection), location.shown, options.s3, clock);
+    auto catalog = std::make_shared<Catalog>(std::move(connection), location.shown, storage, clock);
     ARROW_ASSIGN_OR_RAISE(bool found, catalog->Load(location.data_path));
     if (!found && may_create) {
       ARROW_RETURN_NOT_OK(catalog->Create(location.data_path));
@@ -104,6 +104,7 @@ arrow::Result<bool> Catalog::Load(const std::string& wanted_data_path) {
   ARROW_ASSIGN_OR_RAISE(const std::string stored, ReadSetting(transaction, "data_path"));
   const auto data_path = ResolveDataPath(stored, wanted_data_path);
   ARROW_RETURN_NOT_OK(At(place_, data_path.status()));
+  ARROW_RETURN_NOT_OK(At(place_, storage_.CheckAllowed(*data_path)));
   data_path_ = *data_path;
   // DuckLake has no id of its own. The first schema's serves, and our first write keeps it.
   ARROW_ASSIGN_OR_RAISE(

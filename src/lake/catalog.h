@@ -20,7 +20,7 @@ class Catalog final : public Lake {
   static arrow::Result<std::shared_ptr<Catalog>> Open(const LakeOptions& options, bool create,
                                                       Clock& clock);
 
-  Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown, S3Settings s3,
+  Catalog(std::unique_ptr<SqlConnection> connection, const std::string& shown, Storage storage,
           Clock& clock);
 
   const std::string& id() const override { return id_; }

@@ -32,6 +32,11 @@ struct LakeOptions {
   /// How long a file that no snapshot needs stays for queries that are still running. Unset, the
   /// lake's option `delete_older_than`, or else two days.
   std::optional<std::chrono::milliseconds> keep_old_files;
+
+  /// For a lake that someone untrusted has named: the only local folders that its catalog and its
+  /// files may be in, whatever paths the catalog holds. Azure is then refused too, since a URL
+  /// there chooses the host that gets our credentials.
+  std::optional<std::vector<std::string>> confined_to;
 };
 
 /// A DuckLake 1.0 lake. Thread-safe. A catalog or bucket that is locked or away is a retryable

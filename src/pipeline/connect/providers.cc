@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
-#include <filesystem>
 
 #include <fmt/format.h>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "pipeline/connect/config_text.h"
 #include "tailrace/base/log.h"
@@ -15,23 +15,10 @@
 namespace tailrace::connect {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::string_view kClasses[] = {
     "org.apache.kafka.common.config.provider.EnvVarConfigProvider",
     "org.apache.kafka.common.config.provider.FileConfigProvider",
     "org.apache.kafka.common.config.provider.DirectoryConfigProvider"};
-
-/// Follows links and `..`, so that neither leads out of a folder.
-bool IsWithin(const std::string& path, const std::vector<std::string>& allowed) {
-  std::error_code error;
-  const fs::path real = fs::weakly_canonical(path, error);
-  if (error || !real.is_absolute() || path.contains('\0')) return false;
-  return std::ranges::any_of(allowed, [&](const std::string& each) {
-    const fs::path root = fs::canonical(each, error);
-    return !error && std::ranges::mismatch(root, real).in1 == root.end();
-  });
-}
 
 arrow::Status NotAllowed(const std::string& path) {
   return ConfigFault(fmt::format(
