@@ -39,13 +39,10 @@ arrow::Status Sync(const std::string& path) {
 
 /// A path, and the filesystem that it is in.
 struct Place {
-  arrow::Status Judge(const arrow::Status& status) const {
-    return bucket ? bucket->Judge(status) : status;
-  }
-  template <typename T>
-  arrow::Result<T> Judge(arrow::Result<T> result) const {
-    ARROW_RETURN_NOT_OK(Judge(result.status()));
-    return result;
+  /// Takes a status or a result.
+  template <typename Outcome>
+  Outcome Judge(Outcome outcome) const {
+    return bucket ? bucket->Judge(std::move(outcome)) : std::move(outcome);
   }
 
   arrow::fs::FileSystem* files;

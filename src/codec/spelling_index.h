@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -9,6 +8,9 @@
 #include <string_view>
 #include <utility>
 #include <vector>
+
+#include "record/hash_mix.h"
+#include "record/key_words.h"
 
 namespace tailrace {
 
@@ -48,14 +50,7 @@ class SpellingIndex {
   static constexpr size_t kSlotsPerName = 4;
 
   /// A name's first bytes, then zeros.
-  struct Head {
-    uint64_t low = 0;
-    uint64_t high = 0;
-
-    bool operator==(const Head& other) const {
-      return ((low ^ other.low) | (high ^ other.high)) == 0;
-    }
-  };
+  using Head = KeyWords;
 
   struct Slot {
     Head head;
@@ -70,21 +65,13 @@ class SpellingIndex {
   }
 
   static Head HeadOf(std::string_view name) {
-    static constexpr std::array<uint64_t, 4> kOnesThenZeros = {~uint64_t{0}, ~uint64_t{0}, 0, 0};
-    const char* mask = reinterpret_cast<const char*>(kOnesThenZeros.data()) + sizeof(Head) -
-                       std::min(name.size(), sizeof(Head));
-    return {Load(name.data()) & Load(mask), Load(name.data() + 8) & Load(mask + 8)};
+    return Head::Load(name.data(), std::min(name.size(), sizeof(Head)));
   }
 
   static size_t Hash(Head head, std::string_view name) {
-    const auto mix = [](uint64_t left, uint64_t right) {
-      __extension__ const auto product =
-          static_cast<unsigned __int128>(left ^ 0x9e3779b97f4a7c15) * (right ^ 0xd6e8feb86659fd93);
-      return static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product);
-    };
-    uint64_t hash = mix(head.low, head.high);
+    uint64_t hash = MixWords(head.low, head.high);
     for (size_t at = sizeof(Head); at < name.size(); at += 8) {
-      hash = mix(hash, Load(name.data() + std::min(at, name.size() - 8)));
+      hash = MixWords(hash, Load(name.data() + std::min(at, name.size() - 8)));
     }
     return hash >> 24;
   }

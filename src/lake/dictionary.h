@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "record/hash_mix.h"
+
 namespace tailrace::lake {
 
 /// A column's distinct values, and which of them each of its values is.
@@ -41,12 +43,6 @@ uint64_t Load(const char* bytes) {
   return word;
 }
 
-inline uint64_t Mix(uint64_t left, uint64_t right) {
-  const auto product =
-      static_cast<unsigned __int128>(left ^ 0x9E3779B97F4A7C15) * (right ^ 0xD1B54A32D192ED03);
-  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
-}
-
 /// Floats go by their bits, which keeps -0.0 apart from 0.0 and makes NaN equal to itself.
 template <typename Number>
 Key KeyOf(Number number) {
@@ -61,7 +57,7 @@ inline Key KeyOf(std::string_view text) {
   if (size > 16) {
     uint64_t digest = 0;
     for (uint32_t place = 0; place + 16 < size; place += 16) {
-      digest = Mix(Load<uint64_t>(bytes + place) ^ digest, Load<uint64_t>(bytes + place + 8));
+      digest = MixWords(Load<uint64_t>(bytes + place) ^ digest, Load<uint64_t>(bytes + place + 8));
     }
     return {digest ^ Load<uint64_t>(bytes + size - 16), Load<uint64_t>(bytes + size - 8), size};
   }
@@ -82,7 +78,7 @@ struct Slot {
 };
 
 inline size_t Home(const Key& key, size_t slots) {
-  return (Mix(key.low, key.high + key.size) * 0x9E3779B97F4A7C15 >> 32) & (slots - 1);
+  return (MixWords(key.low, key.high + key.size) * 0x9E3779B97F4A7C15 >> 32) & (slots - 1);
 }
 
 inline void Grow(std::vector<Slot>& slots) {

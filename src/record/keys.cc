@@ -9,6 +9,7 @@
 #include <arrow/util/float16.h>
 
 #include "record/bytes_builder.h"
+#include "record/hash_mix.h"
 #include "record/key_words.h"
 
 namespace tailrace {
@@ -16,13 +17,9 @@ namespace {
 
 using arrow::Type;
 
-uint64_t Fold(uint64_t left, uint64_t right) {
-  const __uint128_t product = static_cast<__uint128_t>(left) * right;
-  return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
-}
-
 uint64_t Absorb(uint64_t hash, KeyWords words) {
-  return Fold(Fold(hash ^ words.low, 0x9e3779b97f4a7c15) ^ words.high, 0xd6e8feb86659fd93);
+  return FoldedProduct(FoldedProduct(hash ^ words.low, 0x9e3779b97f4a7c15) ^ words.high,
+                       0xd6e8feb86659fd93);
 }
 
 template <KeyWords (*kReadTail)(const char*, size_t)>
