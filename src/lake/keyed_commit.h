@@ -40,6 +40,7 @@ class KeyedCommit {
   arrow::Status Apply(Transaction& transaction, Snapshot& snapshot);
 
   const Table& table() const { return destination_->table; }
+  const std::vector<PendingFile>& files() const { return files_; }
 
   /// Call this if the transaction has or may have committed. The index follows only if it has.
   void Keep(bool committed);

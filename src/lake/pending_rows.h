@@ -65,6 +65,7 @@ class PendingRows {
 
   /// Whether a file is full, or there are many, or the first is getting old.
   bool wants_commit() const;
+  int64_t memory_bytes() const { return buffered_bytes_ + encoding_bytes_; }
 
  private:
   /// Counts a batch among the buffered bytes for as long as any partition waits with some of it.

@@ -45,6 +45,9 @@ class TableWriter final : public Sink {
   /// Hands over the upserts, deletes and truncates since the last call. Null if there are none.
   std::unique_ptr<KeyedCommit> SealChanges(ThreadPool* pool);
 
+  /// No commit may be under way.
+  int64_t index_bytes() const { return legacy_->index ? legacy_->index->memory_bytes() : 0; }
+
   /// Drops its changes, and all that it knows of the table but the index of its last commit.
   void Forget();
 

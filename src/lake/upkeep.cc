@@ -1,6 +1,7 @@
 #include "tailrace/lake/upkeep.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -58,8 +59,16 @@ class LakeUpkeep::Worker {
     if (thread_.joinable()) thread_.join();
   }
 
+  UpkeepMetrics metrics() {
+    const std::scoped_lock lock(mutex_);
+    UpkeepMetrics metrics{shown_counts_, failures_};
+    for (const auto& [id, watch] : watches_) metrics.table_files += watch.files;
+    return metrics;
+  }
+
  private:
   struct Watch {
+    int64_t files = 0;
     /// Since the last look.
     int64_t commits = 0;
     int64_t commits_per_look = 1;
@@ -106,6 +115,8 @@ class LakeUpkeep::Worker {
         const bool passing = FailureOf(Report(Sweep(stop))) == Failure::kRetryable;
         sweep_at = Now() + (passing ? std::min(kRetryAfter, SweepEvery()) : SweepEvery());
       }
+      const std::scoped_lock lock(mutex_);
+      shown_counts_ = counts_;
     }
   }
 
@@ -119,6 +130,7 @@ class LakeUpkeep::Worker {
       watch.look_at = Now() + (passing ? kRetryAfter : Duration(10min));
       return;
     }
+    watch.files = round->files;
     watch.commits_per_look = std::max(kMinCommitsPerLook, round->files / kFilesPerCommit);
     // Small files may be left, which are worth merging once they have gone quiet.
     const Duration wait = round->overtaken > 0 ? kRetryAfter : kQuietAfter + 2min;
@@ -173,6 +185,7 @@ class LakeUpkeep::Worker {
   arrow::Status Report(const arrow::Status& status) {
     if (status.ok() || status.IsCancelled() || FailureOf(status) == Failure::kRetryable)
       return status;
+    ++failures_;
     if (std::exchange(last_failure_, status.message()) != status.message()) {
       Log(LogLevel::kWarning, fmt::format("upkeep will try again later: {}", status.message()));
     }
@@ -190,10 +203,13 @@ class LakeUpkeep::Worker {
   UpkeepCounts counts_;
   std::string last_failure_;
 
+  std::atomic<int64_t> failures_ = 0;
+
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any changed_;
   /// By table id.
   std::map<int64_t, Watch> watches_;
+  UpkeepCounts shown_counts_;
   bool woken_ = false;
   bool finishing_ = false;
 
@@ -204,6 +220,8 @@ LakeUpkeep::LakeUpkeep(const std::shared_ptr<Lake>& lake, LakeOptions options)
     : worker_(std::make_unique<Worker>(lake, std::move(options))) {}
 
 LakeUpkeep::~LakeUpkeep() = default;
+
+UpkeepMetrics LakeUpkeep::metrics() const { return worker_->metrics(); }
 
 void LakeUpkeep::Finish(const std::stop_token& stop) { worker_->Finish(stop); }
 

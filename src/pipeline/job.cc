@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/text.h"
+#include "pipeline/connect/connector.h"
 #include "pipeline/connect/takeover.h"
 #include "pipeline/stages.h"
 #include "pipeline/state_setup.h"
@@ -44,8 +45,10 @@ class PipelineJob::State {
     arrow::Status status = Prepare();
     std::optional<LakeUpkeep> upkeep;
     if (status.ok() && lake_) upkeep.emplace(lake_, *spec_.lake);
-    if (status.ok()) status = WithLine(RunStages());
+    ShowUpkeep(upkeep ? &*upkeep : nullptr);
+    if (status.ok()) status = Catching([&] { return WithLine(RunStages()); });
     if (status.ok() && upkeep) upkeep->Finish(stop);
+    ShowUpkeep(nullptr);
     if (status.IsCancelled() && stop.stop_requested()) {
       Log(LogLevel::kWarning,
           status.message() + ". Records that were not committed will be read again");
@@ -56,7 +59,9 @@ class PipelineJob::State {
 
   JobMetrics metrics() const {
     const std::scoped_lock lock(mutex_);
-    JobMetrics metrics;
+    JobMetrics metrics{.name = name_,
+                       .upkeep = upkeep_ ? upkeep_->metrics() : last_upkeep_,
+                       .state_limit_bytes = budget_->limit_bytes()};
     for (const Stage& stage : stages_) {
       metrics.stages[stage.spec.name] = stage.runner ? stage.runner->metrics() : stage.last_metrics;
     }
@@ -66,6 +71,14 @@ class PipelineJob::State {
   }
 
  private:
+  void ShowUpkeep(const LakeUpkeep* upkeep) {
+    const std::scoped_lock lock(mutex_);
+    if (upkeep_) last_upkeep_ = upkeep_->metrics();
+    upkeep_ = upkeep;
+  }
+
+  std::string ShownName() const { return spec_.connector ? spec_.connector->name : spec_.name; }
+
   arrow::Status Prepare() {
     if (spec_.connector)
       ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return connect::TakeOver(spec_, problems_); }));
@@ -100,6 +113,7 @@ class PipelineJob::State {
     ARROW_RETURN_NOT_OK(WithLine(CheckEdits(stages)));
     const std::scoped_lock lock(mutex_);
     stages_ = std::move(stages);
+    name_ = ShownName();
     return arrow::Status::OK();
   }
 
@@ -153,6 +167,7 @@ class PipelineJob::State {
     if (spec_.connector) {
       options.check_group = [this] { return connect::CheckNoTask(*cluster_, spec_.name); };
     }
+    options.follows_ends = options_.follows_ends;
     options.pool = &*pool_;
     options.give_up = give_up_.get_token();
     return options;
@@ -208,6 +223,9 @@ class PipelineJob::State {
   mutable std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any ended_;
   std::vector<Stage> stages_;
+  std::string name_ = ShownName();
+  const LakeUpkeep* upkeep_ = nullptr;
+  std::optional<UpkeepMetrics> last_upkeep_;
   int64_t running_ = 0;
   arrow::Status failure_;
 };

@@ -30,6 +30,7 @@ struct Stage {
   lake::StageStore store;
   std::string rejects_table;
   decltype(LakeCommitterOptions::send_rejects) send_rejects;
+  std::shared_ptr<OutputMetrics> written = std::make_shared<OutputMetrics>();
 
   /// People may drop the rejects once they have dealt with them, so that table is not tracked.
   bool Tracks(const std::string& table) const { return Lower(table) != Lower(rejects_table); }
@@ -66,6 +67,10 @@ class LakeCommit final : public Commit {
     if (!files_.empty() || !keyed.empty()) ARROW_RETURN_NOT_OK(AddSnapshot(transaction, keyed));
     arrow::Status status = Transaction(std::move(transaction)).Commit();
     published_ = status.ok();
+    if (published_) {
+      CountFiles(files_);
+      for (const lake::KeyedCommit* table : keyed) CountFiles(table->files());
+    }
     if (published_ || FailureOf(status) == Failure::kStale) {
       for (const lake::PendingFile& pending : files_) pending.file->Keep();
       for (lake::KeyedCommit* table : keyed) table->Keep(/*committed=*/published_);
@@ -74,6 +79,13 @@ class LakeCommit final : public Commit {
   }
 
  private:
+  void CountFiles(const std::vector<lake::PendingFile>& files) {
+    stage_.written->files_written += std::ssize(files);
+    for (const lake::PendingFile& pending : files) {
+      stage_.written->file_bytes_written += pending.file->summary().bytes;
+    }
+  }
+
   arrow::Status AddSnapshot(Transaction& transaction,
                             const std::vector<lake::KeyedCommit*>& keyed) {
     const int64_t now_us = stage_.catalog->clock().WallUs();
@@ -206,6 +218,14 @@ class LakeCommitter final : public Committer {
   bool wants_commit() const override {
     return pending_.wants_commit() || backlog_.change_bytes >= lake::kMaxChangeBytes ||
            backlog_.rows >= commit_rows_;
+  }
+  int64_t buffered_bytes() const override {
+    return pending_.memory_bytes() + backlog_.change_bytes;
+  }
+  OutputMetrics output_metrics() const override {
+    OutputMetrics metrics = *stage_.written;
+    for (const auto& [name, table] : tables_) metrics.index_bytes += table.index_bytes();
+    return metrics;
   }
   bool writes_during_commit() const override { return true; }
   bool commits_group_offsets() const override { return false; }

@@ -33,12 +33,14 @@ void Publisher::Start(std::shared_ptr<Commit> commit, StageState::Checkpoint che
   auto publish = [this, sealed = std::move(commit), checkpoint = std::move(checkpoint)]() mutable {
     const auto commit = std::move(sealed);  // Gone before the task is seen to end.
     const Positions& next = published_->next;
+    const int64_t began_ms = options_.clock->SteadyMs();
     if (const auto blobs = std::move(checkpoint.blobs); !blobs.empty()) {
       ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return options_.checkpoints->Write(blobs); }));
     }
     // librdkafka reads on, unawares, into a topic that was made again.
     ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_.CheckTopics(next); }));
     ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return commit->Publish(); }));
+    published_->took_ms = options_.clock->SteadyMs() - began_ms;
     Sweep(checkpoint.garbage);
     for (const auto& [partition, position] : next) {
       if (inputs_.IsInternal(partition.topic)) untrimmed_[partition] = position.next_offset;

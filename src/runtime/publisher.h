@@ -23,6 +23,7 @@ class Publisher {
   struct Published {
     Positions next;
     Tally tally;
+    int64_t took_ms = 0;
   };
 
   /// The arguments must outlive this object. With a pool, it works in the background.

@@ -1,7 +1,6 @@
 #include "tailrace/runtime/runner.h"
 
 #include <algorithm>
-#include <mutex>
 #include <ranges>
 #include <utility>
 
@@ -13,6 +12,7 @@
 #include "runtime/publisher.h"
 #include "runtime/run_end.h"
 #include "runtime/stage_inputs.h"
+#include "runtime/stage_watch.h"
 #include "runtime/time_keeper.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -61,6 +61,7 @@ class StageRunner final : public Runner {
     jobs_.emplace(*execution_, options_.pool);
     end_.emplace(*execution_, cluster_, committer_, options_, held_);
     publisher_.emplace(cluster_, *inputs_, options_, publish_waiter_);
+    watch_.emplace(*execution_, *inputs_, cluster_, committer_, options_, held_);
     if (state_) time_.emplace(*state_, cluster_, consumer_, committer_, options_, held_, *end_);
     if (options_.barriers) {
       barriers_.emplace(*options_.barriers, cluster_, consumer_, held_, state_, clock_);
@@ -95,10 +96,14 @@ class StageRunner final : public Runner {
   Positions positions() const override { return PositionsOf(held_, &Held::committed); }
 
   Metrics metrics() const override {
-    const std::scoped_lock lock(metrics_mutex_);
-    Metrics metrics = metrics_;
-    for (const Waiter* waiter : {&waiter_, &publish_waiter_, &outage_, &parked_}) {
-      if (metrics.waiting_for.empty()) metrics.waiting_for = waiter->reason();
+    Metrics metrics = watch_->Read();
+    for (const auto& [waiter, wait] : {std::pair(&waiter_, Wait::kOutput),
+                                       {&publish_waiter_, Wait::kCommit},
+                                       {&outage_, Wait::kInput},
+                                       {&parked_, Wait::kSchema}}) {
+      if (metrics.wait != Wait::kNone) break;
+      metrics.waiting_for = waiter->reason();
+      if (!metrics.waiting_for.empty()) metrics.wait = wait;
     }
     return metrics;
   }
@@ -233,7 +238,6 @@ class StageRunner final : public Runner {
     if (barriers_) {
       ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return barriers_->Refresh(!batches.empty()); }));
     }
-    int64_t records = 0;
     for (Fetched& fetched : batches) {
       const auto found = held_.find(fetched.records.origin());
       if (found == held_.end() || found->second.parked_until_ms || found->second.at_cut) continue;
@@ -243,15 +247,9 @@ class StageRunner final : public Runner {
       held.read = std::max(held.read, fetched.next_offset);
       held.end = consumer_.EndOffset(found->first).value_or(held.end);
       held.at_end = fetched.at_end;
-      if (!inputs_->IsInternal(found->first.topic)) records += fetched.records.size();
+      watch_->NoteRead(fetched.records);
     }
-    const std::scoped_lock lock(metrics_mutex_);
-    metrics_.records_read += records;
-    metrics_.lag = 0;
-    for (const auto& [partition, held] : held_) {
-      if (inputs_->IsInternal(partition.topic)) continue;
-      metrics_.lag += std::max<int64_t>(0, held.end - held.read);
-    }
+    watch_->NoteCycle(jobs_->bytes());
     return arrow::Status::OK();
   }
 
@@ -278,6 +276,7 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Take(const std::vector<TopicPartition>& partitions) {
+    if (partitions.empty()) watch_->NoteAssigned();
     if (partitions.empty()) return Restore({}) & consumer_.Assign({});
     ARROW_ASSIGN_OR_RAISE(const Positions claimed, inputs_->Claim(partitions));
     ARROW_RETURN_NOT_OK(Restore(claimed));
@@ -291,6 +290,7 @@ class StageRunner final : public Runner {
     commit_at_ms_ = clock_.SteadyMs() + std::min(kFirstCommitMs, commit_every_ms_);
     end_->NoteCommitted(claimed);
     Mirror(claimed, 0);
+    watch_->NoteAssigned();
     return arrow::Status::OK();
   }
 
@@ -299,8 +299,7 @@ class StageRunner final : public Runner {
     const int64_t began_ms = clock_.SteadyMs();
     arrow::Status status = state_->Take(positions);
     if (!status.ok()) return inputs_->UnlessMovedOn(positions, status);
-    const std::scoped_lock lock(metrics_mutex_);
-    metrics_.restore_ms += clock_.SteadyMs() - began_ms;
+    watch_->NoteRestore(clock_.SteadyMs() - began_ms);
     return status;
   }
 
@@ -392,7 +391,7 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status CommitAll() {
-    const int64_t commits_before = metrics_.commits;
+    const int64_t commits_before = watch_->commits();
     while (!jobs_->empty()) {
       // Slow work must not keep a transaction open until it times out.
       if (commit_every_ms_ > 0 && clock_.SteadyMs() >= commit_at_ms_) {
@@ -405,7 +404,7 @@ class StageRunner final : public Runner {
     }
     ARROW_RETURN_NOT_OK(CommitDelivered());
     if (Unsealed()) ARROW_RETURN_NOT_OK(CommitDelivered());  // To name a compaction.
-    if (metrics_.commits != commits_before) Mirror(positions(), kRefreshEveryMs);
+    if (watch_->commits() != commits_before) Mirror(positions(), kRefreshEveryMs);
     return arrow::Status::OK();
   }
 
@@ -443,10 +442,7 @@ class StageRunner final : public Runner {
     end_->NoteCommitted(published->next);
     Mirror(published->next, 0);
     setbacks_ = 0;
-    const std::scoped_lock lock(metrics_mutex_);
-    metrics_.committed += published->tally;
-    ++metrics_.commits;
-    if (state_) metrics_.checkpoint_bytes = state_->checkpoint_bytes();
+    watch_->NoteCommit(*published);
     return arrow::Status::OK();
   }
 
@@ -477,10 +473,7 @@ class StageRunner final : public Runner {
     ARROW_RETURN_NOT_OK(Settle(/*now=*/false));
     if (time_->Pace()) commit_at_ms_ = 0;
     const std::string& held_by = time_->Watch();
-    const std::scoped_lock lock(metrics_mutex_);
-    metrics_.held_by = held_by;
-    metrics_.state_bytes = state_->state_bytes();
-    metrics_.peak_state_bytes = std::max(metrics_.peak_state_bytes, metrics_.state_bytes);
+    watch_->NoteTime(held_by, time_->windows_wait_for());
     return arrow::Status::OK();
   }
 
@@ -507,10 +500,7 @@ class StageRunner final : public Runner {
     sample_until_ms_.reset();
     for (Held& held : std::views::values(held_)) held.delivered = held.sealed = held.committed;
     recovery_ = std::max(recovery_, fenced ? Recovery::kRejoin : Recovery::kRewind);
-    {
-      const std::scoped_lock lock(metrics_mutex_);
-      ++metrics_.failures;
-    }
+    watch_->NoteFailure();
     if (IsSetback(status)) {
       Log(LogLevel::kWarning, status.message() + ". Going back to the last commit");
       clock_.SleepMs(std::min(setbacks_++ * kStepMs, kRefreshEveryMs));
@@ -577,8 +567,7 @@ class StageRunner final : public Runner {
   int64_t refresh_at_ms_ = 0;
   std::optional<int64_t> sample_until_ms_;
 
-  mutable std::mutex metrics_mutex_;
-  Metrics metrics_;
+  std::optional<StageWatch> watch_;
 };
 
 }  // namespace

@@ -85,6 +85,7 @@ const std::string& TimeKeeper::Watch() {
   if (now_ms < watch_at_ms_) return held_by_;
   watch_at_ms_ = now_ms + kWatchEveryMs;
   held_by_.clear();
+  windows_wait_for_.clear();
   const std::vector<OriginClocks::Stall> stalls = Stalls();
   watched_.resize(stalls.size(), {.since_ms = now_ms});
   for (size_t index = 0; index < stalls.size(); ++index) {
@@ -94,7 +95,10 @@ const std::string& TimeKeeper::Watch() {
       watched.since_ms = now_ms;
     }
     if (now_ms - watched.since_ms < kStalledMs) continue;
-    if (held_by_.empty()) held_by_ = stall.text;
+    if (held_by_.empty()) {
+      held_by_ = stall.text;
+      windows_wait_for_ = stall.brief;
+    }
     if (stall.kind == watched.logged_kind && now_ms < watched.log_at_ms) continue;
     watched.logged_kind = stall.kind;
     watched.log_at_ms = now_ms + kRemindMs;

@@ -38,6 +38,8 @@ class TimeKeeper {
 
   /// What has held a watermark still for some seconds, or "". It is logged too.
   const std::string& Watch();
+  /// The same in brief.
+  const std::string& windows_wait_for() const { return windows_wait_for_; }
 
   /// For the end of a run that leaves windows open.
   void LogOpenWindows() const;
@@ -67,6 +69,7 @@ class TimeKeeper {
   bool waits_ = false;
   std::vector<Watched> watched_;
   std::string held_by_;
+  std::string windows_wait_for_;
 };
 
 }  // namespace tailrace

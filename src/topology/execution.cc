@@ -10,6 +10,7 @@
 #include "tailrace/base/status.h"
 #include "topology/bad_rows.h"
 #include "topology/graph.h"
+#include "topology/outcomes.h"
 #include "topology/placement.h"
 #include "topology/run_nodes.h"
 
@@ -291,7 +292,12 @@ arrow::Status Execution::Deliver(Job& job, Position& position) {
     ARROW_RETURN_NOT_OK(policy_.Apply(source(found.feed->source), entry(found.node), found.rejects,
                                       outputs_, job.tally));
   }
-  return DeliverOrdered(job);
+  ARROW_RETURN_NOT_OK(DeliverOrdered(job));
+  CountOutcomes(policy_.TakeOffsets(), job);
+  for (size_t node = 0; node < job.rows_by_node.size(); ++node) {
+    rows_by_node_[node] += job.rows_by_node[node];
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Status Execution::DeliverOrdered(Job& job) {

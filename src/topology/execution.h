@@ -40,6 +40,11 @@ class Execution {
   /// Null if nothing is remembered or repartitioned. A job's partition must have been taken there.
   StageState* state() { return state_.get(); }
 
+  /// The rows that a node has given out so far, or for a sink taken in.
+  int64_t RowsOf(int node) const {
+    return rows_by_node_[node] + (state_ ? state_->RowsOf(node) : 0);
+  }
+
   /// Whether jobs of one logical partition may be processed at once, and more than once.
   bool concurrent() const { return concurrent_; }
 
@@ -75,7 +80,8 @@ class Execution {
         waiter_(waiter),
         policy_(std::move(policy)),
         clock_(clock),
-        ordered_(OrderedNodes(topology_)) {}
+        ordered_(OrderedNodes(topology_)),
+        rows_by_node_(ordered_.size()) {}
 
   const Topology::Entry& entry(int index) const { return topology_.entries()[index]; }
   const Source& source(int index) const { return std::get<Source>(entry(index).role); }
@@ -93,6 +99,7 @@ class Execution {
   RejectPolicy policy_;
   Clock& clock_;
   std::vector<bool> ordered_;
+  std::vector<int64_t> rows_by_node_;
   bool concurrent_ = true;
   std::map<int, TopicMatcher> matchers_;
   /// By source, and by topic where each has its own table.

@@ -142,6 +142,7 @@ arrow::Status Flow::Receive(int source, const Message& message, const Place& pla
   if (!exchange.plan) return Forward(source, message.rows, place);
   const int node = nodes_[source].children[0].node;
   if (message.rows) {
+    nodes_[source].rows += message.rows->num_rows();
     // By position, since an edit that renames a column leaves the state as it is.
     const auto& schema = exchange.schemas[message.input];
     const auto alike = [](const auto& left, const auto& right) {
@@ -174,6 +175,7 @@ arrow::Status Flow::Receive(int source, const Message& message, const Place& pla
 }
 
 arrow::Status Flow::Forward(int node, const BatchPtr& rows, const Place& place) {
+  nodes_[node].rows += rows->num_rows();
   for (const Edge edge : nodes_[node].children) ARROW_RETURN_NOT_OK(Push(edge, rows, place));
   return arrow::Status::OK();
 }
@@ -181,6 +183,7 @@ arrow::Status Flow::Forward(int node, const BatchPtr& rows, const Place& place) 
 arrow::Status Flow::Push(Edge edge, const BatchPtr& rows, const Place& place) {
   const int node = edge.node;
   if (rows->num_rows() == 0) return arrow::Status::OK();
+  if (IsSink(entry(node))) nodes_[node].rows += rows->num_rows();
   if (nodes_[node].plan) return Admit(edge, rows, place);
   if (IsSink(entry(node))) return Write(node, rows, /*deletes=*/false, place);
   if (RoleOf<Merge>(entry(node))) return Forward(node, rows, place);

@@ -84,6 +84,7 @@ class Flow {
   void set_careful(bool careful) { careful_ = careful; }
   bool TakeSuspect() { return std::exchange(suspect_, false); }
 
+  int64_t RowsOf(int node) const { return nodes_[node].rows; }
   Tally TakeTally() { return std::exchange(tally_, {}); }
 
  private:
@@ -103,6 +104,8 @@ class Flow {
 
   struct NodeState {
     std::vector<Edge> children;
+    /// Given out, or for a sink taken in.
+    int64_t rows = 0;
     /// The first behind it, whose policy its rejects follow.
     const Source* source = nullptr;
     /// For a stateful node, a combiner, or a repartition's writer: whose rows it takes.

@@ -69,6 +69,10 @@ struct Job {
   std::vector<Message> messages;
   /// By source: the latest event time of its rows.
   std::map<int, int64_t> latest_us;
+  /// By node: the rows that it gave out, or for a sink took in. Not for the ordered nodes.
+  std::vector<int64_t> rows_by_node;
+  /// The records that have deleted from a table.
+  std::vector<int32_t> deleting_records;
   Tally tally;
 
   bool wants_columns() const {

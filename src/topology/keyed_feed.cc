@@ -295,6 +295,7 @@ class KeyedFeed::Delivery {
       bad_.AddRecord(record, Reason::kUnencodable, kRekeyed);
     } else if (key_of_record_[record] != kNone) {
       steps.emplace_back(record, kNone);
+      job_.deleting_records.push_back(record);
     } else if (!has_key || keys_.rows ||
                (needs_record_keys() && owner_.columns_->num_fields() > 0)) {
       RejectKey(record);
@@ -326,6 +327,7 @@ class KeyedFeed::Delivery {
         continue;
       }
       ARROW_RETURN_NOT_OK(Write(std::exchange(steps, {})));
+      job_.deleting_records.push_back(record);
       ARROW_RETURN_NOT_OK(owner_.table_.Truncate(changes_->of_record[record].sequence));
     }
     return Write(steps);

@@ -313,17 +313,25 @@ OriginClocks::Stall OriginClocks::Explain(const Extreme& slowest, const Reading&
   const bool timeless = origin.lanes.at(slowest.source).latest_us == kNoWatermark;
   std::string kind;
   std::string detail;
+  const std::string name = fmt::format("{}/{}", slowest.origin->topic, slowest.origin->partition);
+  std::string brief;
   if (origin.idle) {
+    brief = "later records, since every partition is idle";
     kind = "every partition is idle";
     detail = ". Windows close when later rows come, or with --drain";
   } else if (!origin.held) {
+    brief = name + ", which this process does not hold";
     kind = "another process holds it, or none does yet";
   } else if (reading.blocked) {
+    brief = name + ", which an open transaction blocks";
     kind = "an open transaction keeps its records from being read";
   } else if (reading.unread > 0) {
+    brief = name + (timeless ? ", where no record has had a valid time" : ", which is behind");
     kind = timeless ? "no record has had a valid time yet" : "it is behind";
     detail = fmt::format(", with {} to read", reading.unread);
   } else {
+    brief = fmt::format("{}, which has been silent for {} s", name,
+                        (now_ms - origin.moved_at_ms) / 1000);
     kind = timeless ? "it has had no record with a valid time" : "it has had no later record";
     const int64_t left_ms = origin.moved_at_ms + origin.idle_after_ms - now_ms;
     detail = fmt::format(", and will count as idle in {} s (idle_after)",
@@ -332,7 +340,7 @@ OriginClocks::Stall OriginClocks::Explain(const Extreme& slowest, const Reading&
   const std::string place = slowest.origin->ToString();
   const std::string at = slowest.value == kNoWatermark ? "back" : "at " + TimeText(slowest.value);
   return {slowest.value, place + kind,
-          fmt::format("{} holds the watermark {}: {}{}", place, at, kind, detail)};
+          fmt::format("{} holds the watermark {}: {}{}", place, at, kind, detail), brief};
 }
 
 std::vector<OriginClocks::Stall> OriginClocks::Stalls(const ReadingOf& reading,

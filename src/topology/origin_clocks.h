@@ -47,6 +47,8 @@ class OriginClocks {
     int64_t watermark_us;
     std::string kind;
     std::string text;
+    /// What windows wait for, in a few words.
+    std::string brief;
   };
 
   /// Follows the sources of a placed topology that something times. `topology` must outlive this.

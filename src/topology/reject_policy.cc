@@ -22,6 +22,25 @@ std::string Explain(const Topology::Entry& node, const Records& input, const Fau
                      ReasonName(fault.reason));
 }
 
+RejectSample SampleOfReject(const Rejects& rejects, const Faults::Fault& fault) {
+  constexpr size_t kMaxBytes = 1000;
+  const RecordView record = rejects.input[fault.index];
+  const std::string_view value = record.value.value_or("");
+  // Before it is cut, or the start of a secret could be left.
+  const auto head = [](std::string_view bytes) {
+    return Redact(bytes.substr(0, 8 * kMaxBytes)).substr(0, kMaxBytes);
+  };
+  return {.node = rejects.node,
+          .topic = rejects.input.origin().topic,
+          .partition = rejects.input.origin().partition,
+          .offset = record.offset,
+          .reason = std::string(ReasonName(fault.reason)),
+          .detail = head(rejects.faults.detail(fault)),
+          .key = head(record.key.value_or("")),
+          .value = head(value),
+          .value_bytes = std::ssize(value)};
+}
+
 }  // namespace
 
 void RejectPolicy::LogOnce(const Topology::Entry& source, const std::string& field,
@@ -71,8 +90,13 @@ arrow::Status RejectPolicy::Apply(const Source& source, const Topology::Entry& n
         "on_bad_record = \"dead_letter\"");
   }
   std::map<Reason, int64_t> counts;
+  Tally samples;
   for (const auto& fault : rejects.faults) {
-    if (++counts[fault.reason] > kRejectsLoggedPerReason || !logs_) continue;
+    const int64_t offset = rejects.input.columns().offsets->Value(fault.index);
+    if (offset != kNoOffset) offsets_.push_back(offset);
+    if (++counts[fault.reason] > kRejectsLoggedPerReason) continue;
+    samples.reject_samples.push_back(SampleOfReject(rejects, fault));
+    if (!logs_) continue;
     int& logged = rejects_logged_[{node.name, fault.reason}];
     if (logged == kRejectsLoggedPerReason) continue;
     Log(LogLevel::kWarning,
@@ -84,6 +108,7 @@ arrow::Status RejectPolicy::Apply(const Source& source, const Topology::Entry& n
     tally.rejected_by_reason[std::string(ReasonName(reason))] += count;
     tally.rejected_by_node[{Describe(node), std::string(ReasonName(reason))}] += count;
   }
+  tally += samples;
   tally.rejected += rejects.faults.size();
   if (policy == BadRecordPolicy::kSkip) return arrow::Status::OK();
   tally.dead_letters += rejects.faults.size();

@@ -5,6 +5,8 @@
 #include <set>
 #include <string>
 #include <tuple>
+#include <utility>
+#include <vector>
 
 #include <arrow/status.h>
 
@@ -31,8 +33,14 @@ class RejectPolicy {
   arrow::Status Apply(const Source& source, const Topology::Entry& node, const Rejects& rejects,
                       Outputs& outputs, Tally& tally);
 
+  /// The offsets of the records that it has been applied to since the last call.
+  std::vector<int64_t> TakeOffsets() { return std::exchange(offsets_, {}); }
+
   /// Records will be read again, so must not be counted twice.
-  void Rewind() { streaks_.clear(); }
+  void Rewind() {
+    streaks_.clear();
+    offsets_.clear();
+  }
 
  private:
   void LogOnce(const Topology::Entry& source, const std::string& field, std::string_view what);
@@ -40,6 +48,7 @@ class RejectPolicy {
   BadRecordPolicy fallback_;
   int64_t max_bad_in_a_row_;
   bool logs_;
+  std::vector<int64_t> offsets_;
   /// By source and origin; kAnyPartition is the topic as a whole.
   std::map<std::pair<std::string, TopicPartition>, int64_t> streaks_;
   std::map<std::pair<std::string, Reason>, int> rejects_logged_;

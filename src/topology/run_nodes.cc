@@ -46,6 +46,7 @@ class NodeRunner {
       const arrow::Status status = ordered[node] ? HandOff(node, ordered) : RunNode(node);
       if (!status.ok()) return At(Describe(entry(node)), status);
     }
+    CountRows();
     return arrow::Status::OK();
   }
 
@@ -56,6 +57,20 @@ class NodeRunner {
   };
 
   const Topology::Entry& entry(int node) const { return topology_.entries()[node]; }
+
+  void CountRows() {
+    std::vector<int64_t>& rows = job_.rows_by_node;
+    rows.assign(flows_.size(), 0);
+    for (size_t node = 0; node < rows.size(); ++node) {
+      for (const BatchPtr& batch : flows_[node].batches) rows[node] += batch->num_rows();
+    }
+    for (const Job::Feed& feed : job_.feeds) {
+      if (RoleOf<Source>(entry(feed.source))->exchange) continue;
+      rows[feed.source] = feed.decoded.rows ? feed.decoded.rows->num_rows() : job_.input.size();
+    }
+    for (const Job::TableRows& output : job_.tables) rows[output.node] += output.rows->num_rows();
+    for (const Job::TopicOutput& output : job_.topics) rows[output.node] += output.records.size();
+  }
 
   /// A source's batch gets its metadata only when a node asks for it here.
   arrow::Result<arrow::RecordBatchVector> BatchesOf(int node) {

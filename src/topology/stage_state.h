@@ -102,6 +102,7 @@ class StageState {
   arrow::Status Compact();
 
   int64_t state_bytes() const { return flow_->state_bytes(); }
+  int64_t RowsOf(int node) const { return flow_->RowsOf(node); }
   int64_t checkpoint_bytes() const { return checkpoint_bytes_; }
 
  private:

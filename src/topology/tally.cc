@@ -28,6 +28,14 @@ Tally& Tally::operator+=(const Tally& other) {
     by_topic[topic].tombstones += counts.tombstones;
   }
   for (const auto& [node, count] : other.rejected_by_node) rejected_by_node[node] += count;
+  records_rejected += other.records_rejected;
+  records_written += other.records_written;
+  records_filtered += other.records_filtered;
+  constexpr ptrdiff_t kMaxSamples = 10;
+  reject_samples.append_range(other.reject_samples);
+  if (std::ssize(reject_samples) > kMaxSamples) {
+    reject_samples.erase(reject_samples.begin(), reject_samples.end() - kMaxSamples);
+  }
   return *this;
 }
 

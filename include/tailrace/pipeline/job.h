@@ -2,11 +2,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 
 #include <arrow/status.h>
 
+#include "tailrace/lake/upkeep.h"
 #include "tailrace/pipeline/problems.h"
 #include "tailrace/pipeline/spec.h"
 #include "tailrace/runtime/runner.h"
@@ -22,6 +24,8 @@ struct JobOptions {
   bool drain = false;
   /// For the whole process. 0 takes the cgroup's limit, or the machine's memory.
   int64_t memory_limit_bytes = 0;
+  /// As in `RunnerOptions`. For a job whose metrics are served.
+  bool follows_ends = false;
 };
 
 struct JobMetrics {
@@ -29,6 +33,12 @@ struct JobMetrics {
   Metrics total;
   /// By stage name.
   std::map<std::string, Metrics> stages;
+  /// The pipeline's, or the connector's. A default name is only known once there are stages.
+  std::string name;
+  /// Unset without a lake.
+  std::optional<UpkeepMetrics> upkeep;
+  /// What all stages' state may take together.
+  int64_t state_limit_bytes = 0;
 };
 
 /// Runs a pipeline's stages, each on a thread of its own.

@@ -10,6 +10,7 @@
 
 #include "tailrace/record/position.h"
 #include "tailrace/record/sink.h"
+#include "tailrace/runtime/metrics.h"
 
 namespace tailrace {
 
@@ -26,7 +27,7 @@ class Commit {
 
 /// Makes one stage's outputs, rejects and positions durable together. The runner's thread calls
 /// it. At most one commit is unpublished at a time, and while it is, only the methods of `Outputs`
-/// (if `writes_during_commit`) and `wants_commit` are called.
+/// (if `writes_during_commit`), `wants_commit` and `buffered_bytes` are called.
 ///
 /// Outside `Outputs`, a retryable failure has changed nothing, and the call is repeated.
 class Committer : public Outputs {
@@ -71,6 +72,10 @@ class Committer : public Outputs {
 
   /// The topics that it keeps for itself, which no `topic_pattern` may match.
   virtual std::vector<std::string> own_topics() const { return {}; }
+
+  /// The memory that outputs take while they wait to be sealed.
+  virtual int64_t buffered_bytes() const { return 0; }
+  virtual OutputMetrics output_metrics() const { return {}; }
 
   /// The usual time between commits.
   virtual int64_t default_commit_every_ms() const = 0;

@@ -16,9 +16,9 @@
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/kafka/consumer.h"
 #include "tailrace/runtime/committer.h"
+#include "tailrace/runtime/metrics.h"
 #include "tailrace/state/budget.h"
 #include "tailrace/state/checkpoint_store.h"
-#include "tailrace/topology/tally.h"
 #include "tailrace/topology/topology.h"
 
 namespace tailrace {
@@ -70,30 +70,12 @@ struct RunnerOptions {
   /// Decodes and runs operators; must outlive the runner. With a pool, commits also run in the
   /// background. Null does everything on the caller's thread.
   ThreadPool* pool = nullptr;
+  /// Asks the brokers for the partitions' ends on a thread of its own, so that the lag in `Metrics`
+  /// stays true while reading is held up.
+  bool follows_ends = false;
   /// Once requested, a wait for an outage to end fails as Cancelled.
   std::stop_token give_up;
   Clock* clock = &SystemClock();
-};
-
-struct Metrics {
-  /// Work that has been committed.
-  Tally committed;
-  int64_t commits = 0;
-  /// Cycles that failed or went back to the last commit.
-  int64_t failures = 0;
-
-  /// For a progress line: records read, whether committed or not; records not yet read; and what
-  /// holds the stage up, if anything.
-  int64_t records_read = 0;
-  int64_t lag = 0;
-  std::string waiting_for;
-  /// While windows cannot close: which partition holds the watermark back, and why.
-  std::string held_by;
-  int64_t state_bytes = 0;
-  int64_t peak_state_bytes = 0;
-  int64_t checkpoint_bytes = 0;
-  /// Time spent loading checkpoints.
-  int64_t restore_ms = 0;
 };
 
 /// Drives one stage: a topology between a consumer and a committer. One thread calls it.

@@ -4,8 +4,25 @@
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace tailrace {
+
+/// A bad record, with as much of it as is worth showing.
+struct RejectSample {
+  std::string node;
+  std::string topic;
+  int32_t partition = 0;
+  /// Negative for a row that belongs to no record.
+  int64_t offset = 0;
+  std::string reason;
+  std::string detail;
+  /// Their first bytes.
+  std::string key;
+  std::string value;
+  int64_t value_bytes = 0;
+  int64_t committed_at_ms = 0;
+};
 
 /// What became of some records.
 struct Tally {
@@ -33,6 +50,14 @@ struct Tally {
   std::map<std::string, TopicCounts> by_topic;
   /// By node, as messages describe it, and reason.
   std::map<std::pair<std::string, std::string>, int64_t> rejected_by_node;
+
+  /// Within one stage, each of `records_in` is one of these: refused by some node; or else it has
+  /// reached a sink or a stateful node; or else nothing came of it.
+  int64_t records_rejected = 0;
+  int64_t records_written = 0;
+  int64_t records_filtered = 0;
+  /// The last few, oldest first.
+  std::vector<RejectSample> reject_samples;
 
   Tally& operator+=(const Tally& other);
 };
