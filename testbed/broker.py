@@ -39,7 +39,6 @@ class Broker:
         jvm_flags: tuple[str, ...] = QUICK_START,
     ) -> None:
         port, controller_port = free_ports(2)
-        self.address = f"127.0.0.1:{port}"
         self.log = directory / "broker.log"
         self._data = directory / "data"
         self._properties = directory / "server.properties"
@@ -50,7 +49,7 @@ class Broker:
             "process.roles": "broker,controller",
             "node.id": 1,
             "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
+            "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}",
             "controller.listener.names": "CONTROLLER",
             "log.dirs": self._data.resolve(),
             "offsets.topic.replication.factor": 1,
@@ -66,6 +65,8 @@ class Broker:
             "log.retention.ms": -1,
             **(settings or {}),
         }
+        # The settings may name other listeners, of which one must be plain.
+        self.address = str(properties["listeners"]).partition("PLAINTEXT://")[2].partition(",")[0]
         directory.mkdir(parents=True, exist_ok=True)
         self._properties.write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
 
