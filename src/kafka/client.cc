@@ -5,6 +5,9 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
+#include "kafka/login.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
@@ -12,6 +15,8 @@ namespace tailrace::kafka {
 namespace {
 
 constexpr int kSyslogError = 3;
+/// Longer than any one call waits. An older refusal says nothing about why a call has failed.
+constexpr int64_t kRefusalLastsMs = 12'000;
 
 }  // namespace
 
@@ -23,6 +28,7 @@ arrow::Result<std::unique_ptr<Client>> Client::Make(rd_kafka_type_t type,
   for (const auto& [name, value] : options.properties) {
     ARROW_RETURN_NOT_OK(CheckClientProperty(name, value));
   }
+  ARROW_RETURN_NOT_OK(CheckLogin(options.properties));
   const Properties common = {{"bootstrap.servers", options.brokers},
                              {"client.id", "tailrace"},
                              {"enable.metrics.push", "false"},
@@ -62,19 +68,65 @@ void Client::OnLog(const rd_kafka_t* handle, int level, const char* facility, co
   auto& client = *static_cast<Client*>(rd_kafka_opaque(handle));
   if (client.debugging_) Log(LogLevel::kInfo, fmt::format("librdkafka {}: {}", facility, text));
   // Trouble is told once, by whichever call it holds up, instead of once per thread and attempt.
-  if (level <= kSyslogError && std::string_view(facility) == "FAIL") {
-    const std::scoped_lock lock(client.mutex_);
-    client.last_trouble_ = text;
+  const std::string_view kind = facility;
+  if (kind != "FAIL" && kind != "OIDC") return;
+  std::string refusal = ExplainRefusal(kind, text);
+  const std::scoped_lock lock(client.mutex_);
+  if (level <= kSyslogError) client.last_trouble_ = text;
+  if (refusal.empty()) return;
+  client.refusal_ = std::move(refusal);
+  client.refused_at_ms_ = SystemClock().SteadyMs();
+}
+
+std::string Client::Setting(const char* name) const {
+  char value[512] = {};
+  size_t size = sizeof(value) - 1;
+  rd_kafka_conf_get(rd_kafka_conf(handle_), name, value, &size);
+  return value;
+}
+
+arrow::Status Client::CheckLetIn() const {
+  std::unique_lock lock(mutex_);
+  if (refusal_.empty() || SystemClock().SteadyMs() - refused_at_ms_ > kRefusalLastsMs) {
+    return arrow::Status::OK();
+  }
+  const std::string refusal = refusal_;
+  lock.unlock();
+  const std::string user = Setting("sasl.username");
+  return arrow::Status::IOError(
+      Redact(fmt::format("cannot connect to Kafka at {}{}: {}", brokers_,
+                         user.empty() ? "" : " as " + Quoted(user), refusal)));
+}
+
+std::string Client::MissingAcl(rd_kafka_resp_err_t code, std::string_view topic_right) const {
+  switch (code) {
+    case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+      return fmt::format("{} on that topic", topic_right);
+    case RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED: {
+      const std::string group = Setting("group.id");
+      return group.empty() ? "Read on that group" : "Read on group " + Quoted(group);
+    }
+    case RD_KAFKA_RESP_ERR_TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
+      return "Write on transactional id " + Quoted(Setting("transactional.id"));
+    case RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED:  // From a producer that may write nowhere.
+      return "Write on that topic (before Kafka 2.8, also IdempotentWrite on the cluster)";
+    default:
+      return "";
   }
 }
 
-arrow::Status Client::Failed(std::string_view action, rd_kafka_resp_err_t code,
-                             const char* detail) const {
+arrow::Status Client::Failed(std::string_view action, rd_kafka_resp_err_t code, const char* detail,
+                             std::string_view topic_right) const {
   if (detail == nullptr || *detail == '\0') detail = rd_kafka_err2str(code);
+  if (const std::string acl = MissingAcl(code, topic_right); !acl.empty()) {
+    return arrow::Status::IOError("Kafka refused to ", action, " (", detail,
+                                  "). Give this login an ACL that allows ", acl);
+  }
   if (!IsOutage(code)) return arrow::Status::IOError("Kafka refused to ", action, ": ", detail);
   if (code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__NOENT) {  // The broker answered.
     return Retryable(fmt::format("Kafka cannot {} yet: {}", action, detail));
   }
+  ARROW_RETURN_NOT_OK(CheckLetIn());
   const std::scoped_lock lock(mutex_);
   return Retryable(fmt::format(
       "Kafka at {} is unreachable, so we cannot {} ({}). Check the address, that a broker is up, "

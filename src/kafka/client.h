@@ -52,14 +52,23 @@ class Client {
 
   rd_kafka_t* handle() const { return handle_; }
 
-  /// The status for an error met while trying to `action`: retryable if it is an outage.
+  /// The status for an error met while trying to `action`: retryable if it is an outage. An action
+  /// on a topic names it, and `topic_right` is the ACL's operation that it needs there.
   arrow::Status Failed(std::string_view action, rd_kafka_resp_err_t code,
-                       const char* detail = nullptr) const;
+                       const char* detail = nullptr,
+                       std::string_view topic_right = "Describe") const;
   /// The same; success if `error` is null.
   arrow::Status Check(std::string_view action, const rd_kafka_error_t* error) const;
 
+  /// Fails if a login or a certificate has just been refused, by either side. librdkafka would
+  /// treat that as an outage, and try for ever.
+  arrow::Status CheckLetIn() const;
+
  private:
   Client() = default;
+  /// Says which ACL an authorization error asks for. "" for any other error.
+  std::string MissingAcl(rd_kafka_resp_err_t code, std::string_view topic_right) const;
+  std::string Setting(const char* name) const;
   static void OnLog(const rd_kafka_t* handle, int level, const char* facility, const char* text);
 
   rd_kafka_t* handle_ = nullptr;
@@ -68,6 +77,8 @@ class Client {
   bool debugging_ = false;
   mutable std::mutex mutex_;
   std::string last_trouble_;
+  std::string refusal_;
+  int64_t refused_at_ms_ = 0;
 };
 
 /// Whether the error means that the cluster is unreachable or rearranging itself.

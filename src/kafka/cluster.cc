@@ -1,6 +1,7 @@
 #include "tailrace/kafka/cluster.h"
 
 #include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <functional>
 #include <mutex>
@@ -18,6 +19,8 @@ namespace kafka {
 namespace {
 
 constexpr int kTimeoutMs = 5000;
+/// How often a wait looks whether the login has been refused.
+constexpr int kLookEveryMs = 200;
 
 /// Calls one of librdkafka's accessors that return an array and its length.
 template <typename Accessor, typename Result>
@@ -141,7 +144,7 @@ class RealCluster : public Cluster {
             auto* requests = request.get();
             rd_kafka_ListConsumerGroupOffsets(client.handle(), &requests, 1, how, to);
           }));
-      return GroupResult(action,
+      return GroupResult(client, action,
                          ArrayOf(rd_kafka_ListConsumerGroupOffsets_result_groups, event.get()));
     });
   }
@@ -160,7 +163,7 @@ class RealCluster : public Cluster {
                                                    client.handle(), &requests, 1, how, to);
                                              }));
                        return GroupResult(
-                           action,
+                           client, action,
                            ArrayOf(rd_kafka_AlterConsumerGroupOffsets_result_groups, event.get()));
                      })
         .status();
@@ -216,7 +219,7 @@ class RealCluster : public Cluster {
     for (const auto* result : ArrayOf(rd_kafka_CreateTopics_result_topics, event->get())) {
       const auto code = rd_kafka_topic_result_error(result);
       if (code != RD_KAFKA_RESP_ERR_NO_ERROR && code != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
-        return client_->Failed(action, code, rd_kafka_topic_result_error_string(result));
+        return client_->Failed(action, code, rd_kafka_topic_result_error_string(result), "Create");
       }
     }
     return arrow::Status::OK();
@@ -231,7 +234,8 @@ class RealCluster : public Cluster {
                             rd_kafka_DeleteRecords(handle(), &requests, 1, how, to);
                           }));
     for (const auto& element : Elements(rd_kafka_DeleteRecords_result_offsets(event.get()))) {
-      if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed(action, element.err);
+      if (element.err == RD_KAFKA_RESP_ERR_NO_ERROR) continue;
+      return client_->Failed("trim topic " + Quoted(element.topic), element.err, nullptr, "Delete");
     }
     return arrow::Status::OK();
   }
@@ -257,7 +261,10 @@ class RealCluster : public Cluster {
     if (!event.ok()) return settings;
     for (const auto* found : ArrayOf(rd_kafka_DescribeConfigs_result_resources, event->get())) {
       const auto code = rd_kafka_ConfigResource_error(found);
-      if (IsOutage(code)) return client_->Failed(action, code);
+      // Guessing would miss that a topic is compacted, and would lose what is sent to it.
+      if (IsOutage(code) || code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED) {
+        return client_->Failed(action, code, nullptr, "DescribeConfigs");
+      }
       for (const auto* entry : ArrayOf(rd_kafka_ConfigResource_configs, found)) {
         const char* value = rd_kafka_ConfigEntry_value(entry);
         if (value != nullptr) settings[rd_kafka_ConfigEntry_name(entry)] = value;
@@ -273,8 +280,20 @@ class RealCluster : public Cluster {
 
   arrow::Result<Metadata> ReadMetadata(bool all_topics) {
     const rd_kafka_metadata_t* raw = nullptr;
-    const auto code = rd_kafka_metadata(handle(), all_topics ? 1 : 0, nullptr, &raw, kTimeoutMs);
+    const auto ask = [&](int timeout_ms) {
+      return rd_kafka_metadata(handle(), all_topics ? 1 : 0, nullptr, &raw, timeout_ms);
+    };
+    auto code = was_answered_ ? ask(kTimeoutMs) : RD_KAFKA_RESP_ERR__TRANSPORT;
+    // The first connection is waited for in steps, so that a wrong password is told at once.
+    for (int waited_ms = 0;
+         !was_answered_ && code == RD_KAFKA_RESP_ERR__TRANSPORT && waited_ms < kTimeoutMs;
+         waited_ms += kLookEveryMs) {
+      ARROW_RETURN_NOT_OK(client_->CheckLetIn());
+      code = ask(kLookEveryMs);
+      if (code == RD_KAFKA_RESP_ERR__TIMED_OUT) code = ask(kTimeoutMs);  // Connected, and slow.
+    }
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed("look up the topics", code);
+    was_answered_ = true;
     return Metadata(raw);
   }
 
@@ -310,7 +329,11 @@ class RealCluster : public Cluster {
     rd_kafka_AdminOptions_set_request_timeout(options.get(), kTimeoutMs, nullptr, 0);
     const Queue replies(rd_kafka_queue_new(client.handle()));
     send(options.get(), replies.get());
-    Event event(rd_kafka_queue_poll(replies.get(), 2 * kTimeoutMs));
+    Event event;
+    for (int waited_ms = 0; !event && waited_ms < 2 * kTimeoutMs; waited_ms += kLookEveryMs) {
+      if (waited_ms > 0) ARROW_RETURN_NOT_OK(client.CheckLetIn());
+      event.reset(rd_kafka_queue_poll(replies.get(), kLookEveryMs));
+    }
     rd_kafka_poll(client.handle(), 0);  // Or its notices would pile up.
     if (!event) return client.Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT);
     if (const auto code = rd_kafka_event_error(event.get())) {
@@ -339,13 +362,16 @@ class RealCluster : public Cluster {
     return answer;
   }
 
-  arrow::Result<GroupOffsets> GroupResult(std::string_view action,
-                                          std::span<const rd_kafka_group_result_t*> groups) {
+  static arrow::Result<GroupOffsets> GroupResult(const Client& client, std::string_view action,
+                                                 std::span<const rd_kafka_group_result_t*> groups) {
     GroupOffsets offsets;
     for (const auto* group : groups) {
-      ARROW_RETURN_NOT_OK(client_->Check(action, rd_kafka_group_result_error(group)));
+      ARROW_RETURN_NOT_OK(client.Check(action, rd_kafka_group_result_error(group)));
       for (const auto& element : Elements(rd_kafka_group_result_partitions(group))) {
-        if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed(action, element.err);
+        if (element.err != RD_KAFKA_RESP_ERR_NO_ERROR) {
+          return client.Failed(fmt::format("{} for topic {}", action, Quoted(element.topic)),
+                               element.err, nullptr, "Read");
+        }
         if (element.offset < 0) continue;
         GroupOffset& offset = offsets[{element.topic, element.partition}];
         offset.next_offset = element.offset;
@@ -359,6 +385,7 @@ class RealCluster : public Cluster {
 
   ClientOptions options_;
   std::unique_ptr<Client> client_;
+  std::atomic<bool> was_answered_ = false;
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Client>> idle_by_group_;
 };

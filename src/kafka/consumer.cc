@@ -291,6 +291,7 @@ class RealConsumer : public Consumer {
       OnError(*event);
     }
     ARROW_RETURN_NOT_OK(failure_);
+    ARROW_RETURN_NOT_OK(client_->CheckLetIn());
     return unanswered_;
   }
 
@@ -382,13 +383,15 @@ class RealConsumer : public Consumer {
       case RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID:
         return;
       default:
+        // librdkafka asks after the group even for a reader that never joins it.
+        if (message.err == RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED && topics_.empty()) return;
         // Anything else may mean that librdkafka passed over records, such as a bad checksum.
         if (IsOutage(message.err) || !failure_.ok()) return;
         failure_ = client_->Failed(
             reader != nullptr ? fmt::format("serve {} offset {}", reader->partition.ToString(),
                                             reader->next_offset)
                               : "serve group " + Quoted(group()),
-            message.err, rd_kafka_message_errstr(&message));
+            message.err, rd_kafka_message_errstr(&message), "Read");
     }
   }
 

@@ -44,12 +44,6 @@ bool IsFinal(rd_kafka_resp_err_t code) {
   }
 }
 
-arrow::Status Refused(std::string_view action, rd_kafka_resp_err_t code, std::string_view detail) {
-  if (code == RD_KAFKA_RESP_ERR__PURGE_QUEUE) detail = "its transaction timed out or was fenced";
-  if (IsFinal(code)) return arrow::Status::IOError("Kafka refused to ", action, ": ", detail);
-  return Stale(fmt::format("Kafka did not {}: {}", action, detail));
-}
-
 /// librdkafka takes a null pointer for a null, so an empty value needs another.
 void* PointerTo(std::optional<std::string_view> bytes) {
   if (!bytes) return nullptr;
@@ -182,6 +176,16 @@ class RealProducer : public Producer {
  private:
   rd_kafka_t* handle() const { return client_->handle(); }
 
+  arrow::Status Refused(std::string_view action, rd_kafka_resp_err_t code,
+                        const char* detail) const {
+    ARROW_RETURN_NOT_OK(client_->CheckLetIn());
+    if (IsFinal(code)) return client_->Failed(action, code, detail, "Write");
+    const auto fatal = rd_kafka_fatal_error(handle(), nullptr, 0);
+    if (IsFinal(fatal)) return client_->Failed(action, fatal, nullptr, "Write");
+    if (code == RD_KAFKA_RESP_ERR__PURGE_QUEUE) detail = "its transaction timed out or was fenced";
+    return Stale(fmt::format("Kafka did not {}: {}", action, detail));
+  }
+
   void Close() {
     if (client_) {
       rd_kafka_purge(handle(), RD_KAFKA_PURGE_F_QUEUE | RD_KAFKA_PURGE_F_INFLIGHT);
@@ -208,8 +212,8 @@ class RealProducer : public Producer {
         FailureOf(self.undelivered_) == Failure::kStale && IsFinal(message->err);
     if (self.undelivered_.ok() || more_telling) {
       self.undelivered_ =
-          Refused("take a record for topic " + Quoted(rd_kafka_topic_name(message->rkt)),
-                  message->err, rd_kafka_err2str(message->err));
+          self.Refused("take a record for topic " + Quoted(rd_kafka_topic_name(message->rkt)),
+                       message->err, rd_kafka_err2str(message->err));
     }
   }
 

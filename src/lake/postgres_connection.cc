@@ -11,8 +11,8 @@
 
 #include "base/replace.h"
 #include "base/text.h"
+#include "lake/postgres_login.h"
 #include "lake/sql_connection.h"
-#include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
 // Statements go as text, several in one message. The server's timeout on an idle transaction then
@@ -22,7 +22,7 @@
 namespace tailrace::lake {
 namespace {
 
-using Connection = std::unique_ptr<PGconn, decltype(&PQfinish)>;
+using Connection = PostgresLogin::Connection;
 using Result = std::unique_ptr<PGresult, decltype(&PQclear)>;
 
 /// "Tailrace", as the key of the advisory lock that its writers take.
@@ -70,12 +70,6 @@ SqlValue ValueOf(const PGresult* result, int row, int column) {
   return std::string(text);
 }
 
-/// libpq's message, without its hints.
-std::string FirstLine(const char* message) {
-  const std::string text = message == nullptr ? "" : message;
-  return Printable(Redact(text.substr(0, text.find('\n'))));
-}
-
 /// Lost connections, conflicts, exhausted resources, shutdowns, locks, and a standby after
 /// failover.
 bool IsPassing(std::string_view state) {
@@ -86,7 +80,7 @@ bool IsPassing(std::string_view state) {
 class PostgresConnection final : public SqlConnection {
  public:
   PostgresConnection(std::string settings, const std::string& shown)
-      : settings_(std::move(settings)), place_("the catalog \"" + Printable(shown) + '"') {}
+      : place_("the catalog \"" + Printable(shown) + '"'), login_(std::move(settings), place_) {}
 
   Dialect dialect() const override { return Dialect::kPostgres; }
 
@@ -161,29 +155,7 @@ class PostgresConnection final : public SqlConnection {
   }
 
   arrow::Status Connect() {
-    // What the user's string says overrides what comes before it here, and not what comes after.
-    const char* const keywords[] = {"connect_timeout",           "tcp_user_timeout",
-                                    "fallback_application_name", "dbname",
-                                    "client_encoding",           nullptr};
-    const char* const values[] = {"5", "15000", "tailrace", settings_.c_str(), "UTF8", nullptr};
-    const auto connect = [&] {
-      return Connection(PQconnectdbParams(keywords, values, 1), PQfinish);
-    };
-    Connection connection = connect();
-    if (PQstatus(connection.get()) != CONNECTION_OK) {
-      // A server that is up, and never let us in, will not change its mind.
-      const bool refuses = !has_connected_ && PQpingParams(keywords, values, 1) == PQPING_OK;
-      if (refuses) connection = connect();
-      const std::string why = FirstLine(PQerrorMessage(connection.get()));
-      if (PQstatus(connection.get()) != CONNECTION_OK) {
-        if (!refuses || why.contains("too many") || why.contains("connection slots")) {
-          return Retryable(fmt::format("{} is not available: {}", place_, why));
-        }
-        return arrow::Status::IOError(
-            place_, " refuses the connection: ", why,
-            ". Check the user, the password, and that the database exists");
-      }
-    }
+    ARROW_ASSIGN_OR_RAISE(Connection connection, login_.Connect());
     PQsetnonblocking(connection.get(), 1);
     PQsetNoticeProcessor(connection.get(), [](void* /*self*/, const char* /*notice*/) {}, nullptr);
     connection_ = std::move(connection);
@@ -195,7 +167,6 @@ class PostgresConnection final : public SqlConnection {
     const int64_t theirs_ms = ValueOf(timeout.get(), 0, 0).integer();
     idle_timeout_ms_ =
         theirs_ms > 0 ? std::min<int64_t>(theirs_ms, kIdleTimeoutMs) : kIdleTimeoutMs;
-    has_connected_ = true;
     return arrow::Status::OK();
   }
 
@@ -262,14 +233,13 @@ class PostgresConnection final : public SqlConnection {
     }
   }
 
-  const std::string settings_;
   const std::string place_;
+  PostgresLogin login_;
   std::mutex mutex_;  // Guards what follows from the heartbeat.
   Connection connection_{nullptr, PQfinish};
   std::string unsent_;
   arrow::Status failure_;
   int64_t idle_timeout_ms_ = kIdleTimeoutMs;
-  bool has_connected_ = false;
   bool in_doubt_ = false;
   std::jthread heart_{[this](const std::stop_token& stop) { Beat(stop); }};
 };

@@ -139,10 +139,10 @@ class Conversation {
                                           : "Check the subject, the context and the schema"));
     }
     if (reply.status == 401 || reply.status == 403) {
-      return Retryable(fmt::format(
-          "the schema registry at {} refuses our credentials ({}). Check basic.auth.user.info or "
-          "bearer.auth.token, and their rights",
-          url, said));
+      return Retryable(
+          fmt::format("the schema registry at {} refuses our credentials ({}) for {}. Check "
+                      "basic.auth.user.info or bearer.auth.token, and their rights",
+                      url, said, path));
     }
     if (reply.status < 500 && reply.status != 408 && reply.status != 429) return Strange(said);
     return Retryable(fmt::format("the schema registry at {} is failing ({})", url, said));

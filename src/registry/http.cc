@@ -99,6 +99,12 @@ arrow::Result<registry::Reply> RequestOnce(const RegistryOptions& options, const
         "schema",
         Printable(options.url)));
   }
+  if (response.error && response.error.message.contains("certificate")) {
+    return Retryable(fmt::format(
+        "the schema registry at {} and this client do not accept each other's certificates: {}. "
+        "Check the registry properties ssl.ca.location and ssl.certificate.location",
+        Printable(options.url), response.error.message));
+  }
   if (response.error) {
     return Retryable(fmt::format("the schema registry at {} does not answer: {}",
                                  Printable(options.url), response.error.message));

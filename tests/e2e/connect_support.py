@@ -17,6 +17,7 @@ ARROW_CONVERTER = "com.inyo.ducklake.connect.ArrowIpcConverter"
 TRANSFORMS = "org.apache.kafka.connect.transforms."
 UNWRAP = "io.debezium.transforms.ExtractNewRecordState"
 PLAIN_JSON = {"value.converter": JSON_CONVERTER, "value.converter.schemas.enable": "false"}
+VALIDATE = "/connector-plugins/DucklakeSinkConnector/config/validate"
 TOLERANT = {"errors.tolerance": "all"}
 
 
@@ -130,6 +131,7 @@ class Worker:
     def __init__(self, kafka, tailrace, folder, *flags, group=None, settings=None, env=None):
         self.group = group or unique_name("w")
         properties = {"bootstrap.servers": kafka.address, "group.id": self.group}
+        properties["ducklake.allowed.paths"] = folder
         path = folder / f"{unique_name('worker')}.properties"
         path.write_text("".join(f"{k}={v}\n" for k, v in (properties | (settings or {})).items()))
         self.process = tailrace.start(
@@ -154,6 +156,14 @@ class Worker:
     def create(self, sink):
         status, reply = self.call("POST", "/connectors", {"name": sink.name, "config": sink.config})
         assert status == 201, reply
+
+
+def errors_of(worker, config):
+    status, reply = worker.call("PUT", VALIDATE, {"name": "n", **config})
+    found = {one["value"]["name"]: one["value"]["errors"] for one in reply["configs"]}
+    found = {key: errors[0] for key, errors in found.items() if errors}
+    assert (status, reply["error_count"]) == (200, len(found))
+    return found
 
 
 def await_task(worker, name, state):

@@ -7,27 +7,18 @@ import socket
 import sqlite3
 
 import pytest
-from connect_support import CONNECTOR, Worker, await_task, transforms
+from connect_support import CONNECTOR, VALIDATE, Worker, await_task, errors_of, transforms
 from lake_support import on
 
 from testbed.kafka import Record, unique_name
 
 QUICK = {"flush.interval.ms": "100"}
-VALIDATE = "/connector-plugins/DucklakeSinkConnector/config/validate"
 PROVIDERS = "org.apache.kafka.common.config.provider"
 
 
 @pytest.fixture
 def worker(kafka, tailrace, tmp_path):
     return lambda *flags, **options: Worker(kafka, tailrace, tmp_path, *flags, **options)
-
-
-def errors_of(worker, config):
-    status, reply = worker.call("PUT", VALIDATE, {"name": "n", **config})
-    found = {one["value"]["name"]: one["value"]["errors"] for one in reply["configs"]}
-    found = {key: errors[0] for key, errors in found.items() if errors}
-    assert (status, reply["error_count"]) == (200, len(found))
-    return found
 
 
 def test_connectors_and_their_states_outlive_a_worker_and_are_shared(

@@ -10,8 +10,8 @@
 
 #include "base/storage.h"
 #include "base/text.h"
-#include "lake/location.h"
 #include "pipeline/connect/config_text.h"
+#include "pipeline/connect/confine_lake.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/connect/java_client.h"
 #include "pipeline/words.h"
@@ -181,41 +181,16 @@ class Compiler {
     }
   }
 
-  /// Keeps a caller's connection from files, and from the credentials of the worker's environment.
-  void ConfineCatalog(LakeOptions& lake) const {
-    constexpr std::string_view kHarmless[] = {"application_name", "channel_binding",
-                                              "connect_timeout",  "host",
-                                              "hostaddr",         "options",
-                                              "password",         "port",
-                                              "sslmode",          "target_session_attrs",
-                                              "sslpassword",      "user"};
-    const auto location = lake::Locate({lake.catalog});
-    if (!location.ok() || location->dialect != lake::Dialect::kPostgres) return;
-    Properties keywords = lake::ParseConnection(location->catalog).value_or(Properties());
-    for (const auto& [keyword, value] : keywords) {
-      if (std::ranges::contains(kHarmless, keyword) || keyword.starts_with("keepalives") ||
-          (keyword == "dbname" && !value.contains('=') && !value.contains("://")) ||
-          (keyword == "sslrootcert" && value == "system")) {
-        continue;
-      }
-      const bool is_file = std::ranges::contains(
-          std::array{"passfile", "sslcert", "sslcrl", "sslkey", "sslrootcert"}, keyword);
-      Check(kCatalog, is_file ? worker_.providers.CheckFile(value, author_)
-                              : ConfigFault("a posted config cannot use this " + keyword));
-    }
-    keywords.insert({{"password", ""}, {"passfile", "/dev/null/none"}});
-    if (!keywords.contains("sslcert")) keywords["sslcertmode"] = "disable";
-    lake.catalog = lake::ConnectionText(keywords);
-  }
-
   void ReadLake() {
     LakeOptions& lake = spec_.lake.emplace();
     lake.catalog = config_.Required(kCatalog, "Give one such as postgres:dbname=lake host=db");
     lake.data = config_.Required(kDataPath, "Give one such as s3://bucket/lake/ or file:///lake/");
-    if (Check(kCatalog, Lake::Check({lake.catalog}))) Check(kDataPath, Lake::Check(lake));
-    if (author_ == Author::kCaller) ConfineCatalog(lake);
-    if (author_ == Author::kCaller && Lower(lake.data).starts_with("az")) {
-      config_.Fault(kDataPath, "the worker's Azure credentials are not sent to a posted account");
+    const bool is_well_formed =
+        Check(kCatalog, Lake::Check({lake.catalog})) && Check(kDataPath, Lake::Check(lake));
+    if (is_well_formed && author_ == Author::kCaller) {
+      const LakeFaults faults = ConfineLake(worker_, lake);
+      Check(kCatalog, faults.catalog);
+      Check(kDataPath, faults.data);
     }
     const bool is_s3 = Lower(lake.data).starts_with("s3");
     for (const std::string name : {"endpoint", "region", "url_style", "use_ssl", "access_key_id",

@@ -1,6 +1,7 @@
 #include "pipeline/connect/worker_settings.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -77,9 +78,21 @@ void ReadClients(const Settings& worker, const std::string& brokers, WorkerSetti
   }
 }
 
+std::vector<std::string> ReadLakeFolders(const Settings& worker) {
+  constexpr const char* kKey = "ducklake.allowed.paths";
+  std::vector<std::string> folders = worker.List(kKey);
+  for (const std::string& folder : folders) {
+    std::error_code absent;
+    if (folder.starts_with('/') && std::filesystem::is_directory(folder, absent)) continue;
+    worker.Fault(kKey, Quoted(folder) + " is not the whole path of a folder. Make it first");
+  }
+  return folders;
+}
+
 WorkerSettings Read(const Settings& worker, const std::string& brokers) {
   WorkerSettings settings{.listener = ReadListener(worker), .providers = Providers(worker)};
   settings.group = worker.Text("group.id", settings.group);
+  settings.lake_folders = ReadLakeFolders(worker);
   ReadClients(worker, brokers, settings);
   settings.overrides = static_cast<WorkerSettings::Overrides>(
       worker.Choice("connector.client.config.override.policy", {"All", "Principal", "None"})

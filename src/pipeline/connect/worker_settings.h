@@ -36,6 +36,8 @@ struct WorkerSettings {
   /// `key.converter`, `value.converter` and the keys under them.
   Properties converters;
   Providers providers;
+  /// `ducklake.allowed.paths`: the local folders that a caller's lake may use.
+  std::vector<std::string> lake_folders;
   /// For each text that a provider put in, a variable that could hold it.
   Properties variables;
 };
