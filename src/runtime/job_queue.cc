@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/circles.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -16,13 +17,42 @@ constexpr int64_t kInlineBytes = 64 << 10;
 
 }  // namespace
 
-JobQueue::JobQueue(Execution& execution, ThreadPool* pool)
+JobQueue::JobQueue(Execution& execution, ThreadPool* pool, const HeldPartitions& held)
     : execution_(execution),
       pool_(pool),
       max_started_(pool ? 2 * pool->threads() : 1),
-      max_bytes_(kBytesPerThread * std::max(2, pool ? pool->threads() : 1)) {}
+      max_bytes_(kBytesPerThread * std::max(2, pool ? pool->threads() : 1)) {
+  if (auto circles = CirclesOf(execution)) order_.emplace(held, *std::move(circles));
+}
+
+bool JobQueue::full() const {
+  if (bytes_ >= max_bytes_) return true;
+  return !empty() && bytes() >= max_bytes_ && !order_->IsHungry();
+}
 
 void JobQueue::Push(const Fetched& fetched) {
+  flushing_ = false;
+  if (order_) {
+    order_->Push(fetched);
+  } else {
+    Add(fetched);
+  }
+}
+
+void JobQueue::Refill() {
+  while (order_ && entries_.size() < max_started_) {
+    const std::optional<Fetched> next = order_->Next(flushing_);
+    if (!next) break;
+    Add(*next);
+  }
+}
+
+void JobQueue::Flush() {
+  flushing_ = true;
+  Refill();
+}
+
+void JobQueue::Add(const Fetched& fetched) {
   const int64_t bytes = fetched.records.bytes();
   entries_.push_back(
       std::make_unique<Entry>(Job{.input = fetched.records}, fetched.next_offset, bytes));
@@ -40,7 +70,7 @@ arrow::Status JobQueue::StartMore() {
         turn = entries_[earlier]->task;
       }
     }
-    entry.task = Submit(bytes_ < kInlineBytes ? nullptr : pool_, [this, &entry, &job, turn] {
+    entry.task = Submit(bytes() < kInlineBytes ? nullptr : pool_, [this, &entry, &job, turn] {
       const arrow::Status decoded = execution_.Decode(job);
       entry.waiting_for = FailureOf(decoded) == Failure::kRetryable ? decoded.message() : "";
       // Whatever held the earlier job up is dealt with first, and then this one starts again.
@@ -70,9 +100,12 @@ arrow::Result<JobQueue::Entry*> JobQueue::Ready(int64_t timeout_ms) {
 }
 
 void JobQueue::Pop() {
-  bytes_ -= entries_.front()->bytes;
+  const Entry& first = *entries_.front();
+  if (order_) order_->Done(first.job.input, DecodedRows(first.job));
+  bytes_ -= first.bytes;
   entries_.pop_front();
   --started_;
+  Refill();
 }
 
 void JobQueue::Stop() {
@@ -93,10 +126,12 @@ void JobQueue::SplitFirst() {
 arrow::Status JobQueue::Evolve(const std::function<arrow::Status()>& commit) {
   Stop();
   std::vector<Job*> jobs;
-  for (const auto& entry : entries_) {
-    ARROW_RETURN_NOT_OK(execution_.Bind(entry->job));
-    jobs.push_back(&entry->job);
+  for (const auto& entry : entries_) jobs.push_back(&entry->job);
+  std::deque<Job> waiting;
+  for (const Records& records : order_ ? order_->Waiting() : std::vector<Records>()) {
+    jobs.push_back(&waiting.emplace_back(Job{.input = records}));
   }
+  for (Job* job : jobs) ARROW_RETURN_NOT_OK(execution_.Bind(*job));
   return execution_.Evolve(jobs, commit);
 }
 
@@ -107,11 +142,14 @@ void JobQueue::Remove(const TopicPartition& partition) {
     if (removed) bytes_ -= entry->bytes;
     return removed;
   });
+  if (order_) order_->Remove(partition);
+  Refill();
 }
 
 void JobQueue::Clear() {
   Stop();
   entries_.clear();
+  if (order_) order_->Clear();
   bytes_ = 0;
 }
 

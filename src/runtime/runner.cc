@@ -4,14 +4,13 @@
 #include <ranges>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "runtime/barrier_gate.h"
 #include "runtime/group_marks.h"
 #include "runtime/job_queue.h"
 #include "runtime/publisher.h"
 #include "runtime/run_end.h"
 #include "runtime/stage_inputs.h"
+#include "runtime/stage_reader.h"
 #include "runtime/stage_watch.h"
 #include "runtime/time_keeper.h"
 #include "tailrace/base/log.h"
@@ -24,12 +23,6 @@ namespace {
 /// After an assignment, so that a takeover shows soon.
 constexpr int64_t kFirstCommitMs = 500;
 constexpr int64_t kRefreshEveryMs = 2000;
-/// The longest that records are gathered before columns are inferred from them.
-constexpr int64_t kSampleMs = 500;
-/// How long a partition rests whose decoder is waiting for something.
-constexpr int64_t kParkMs = 500;
-/// The longest wait for a job or a commit before the group is polled again.
-constexpr int64_t kStepMs = 50;
 /// Less than this is finished before the next poll, which then finds a larger batch.
 constexpr int64_t kTrickleBytes = 256 << 10;
 
@@ -58,7 +51,7 @@ class StageRunner final : public Runner {
           "transactional producer");
     }
     inputs_.emplace(*execution_, cluster_, committer_, options_, consumer_.group());
-    jobs_.emplace(*execution_, options_.pool);
+    jobs_.emplace(*execution_, options_.pool, held_);
     end_.emplace(*execution_, cluster_, committer_, options_, held_);
     publisher_.emplace(cluster_, *inputs_, options_, publish_waiter_);
     watch_.emplace(*execution_, *inputs_, cluster_, committer_, options_, held_);
@@ -66,6 +59,9 @@ class StageRunner final : public Runner {
     if (options_.barriers) {
       barriers_.emplace(*options_.barriers, cluster_, consumer_, held_, state_, clock_);
     }
+    reader_.emplace(StageReader::Parts{consumer_, committer_, *inputs_, *jobs_, *watch_, held_,
+                                       barriers_ ? &*barriers_ : nullptr, waiter_, clock_,
+                                       [this] { return CommitAll(); }});
     return arrow::Status::OK();
   }
 
@@ -100,7 +96,7 @@ class StageRunner final : public Runner {
     for (const auto& [waiter, wait] : {std::pair(&waiter_, Wait::kOutput),
                                        {&publish_waiter_, Wait::kCommit},
                                        {&outage_, Wait::kInput},
-                                       {&parked_, Wait::kSchema}}) {
+                                       {&reader_->parked(), Wait::kSchema}}) {
       if (metrics.wait != Wait::kNone) break;
       metrics.waiting_for = waiter->reason();
       if (!metrics.waiting_for.empty()) metrics.wait = wait;
@@ -144,11 +140,10 @@ class StageRunner final : public Runner {
       ARROW_RETURN_NOT_OK(Attempt([&] { return Refresh(); }));
     }
 
-    ARROW_RETURN_NOT_OK(Unpark());
     const int64_t bytes_before = jobs_->bytes();
-    ARROW_ASSIGN_OR_RAISE(Polled polled, Poll(timeout_ms));
+    ARROW_ASSIGN_OR_RAISE(Polled polled, reader_->Poll(PollTimeoutMs(timeout_ms)));
     if (polled.rebalance) return Answer(*polled.rebalance);
-    ARROW_RETURN_NOT_OK(Accept(polled.batches));
+    ARROW_RETURN_NOT_OK(reader_->Accept(polled.batches));
     ARROW_RETURN_NOT_OK(PassCut());
     if (commit_every_ms_ == 0 || end_->Reached()) {
       ARROW_RETURN_NOT_OK(CommitAll());
@@ -175,82 +170,21 @@ class StageRunner final : public Runner {
         return arrow::Status::OK();
       }
     }
-    if (!manual()) return FollowTopics();
+    if (!manual()) return reader_->FollowTopics();
     return held_.empty() ? Take(options_.partitions) : arrow::Status::OK();
-  }
-
-  arrow::Status FollowTopics() {
-    const std::vector<std::string> topics = inputs_->topic_names();
-    if (manual() || std::ranges::includes(subscribed_, topics)) return arrow::Status::OK();
-    ARROW_RETURN_NOT_OK(consumer_.Subscribe(topics));
-    subscribed_ = topics;
-    return arrow::Status::OK();
   }
 
   arrow::Status Refresh() {
     ARROW_RETURN_NOT_OK(inputs_->Refresh(positions()));
-    const std::vector<std::string> topics = inputs_->topic_names();
-    for (const auto& [partition, end] : end_->backlog()) {
-      if (!std::ranges::contains(topics, partition.topic)) {
-        return arrow::Status::Invalid(partition.ToString(), " was deleted before it was read to ",
-                                      "its end. What was committed stands. Run again to go on ",
-                                      "with the other topics");
-      }
-      const auto held = held_.find(partition);
-      if (held == held_.end() || !held->second.at_end || held->second.read >= end) continue;
-      return Retryable(fmt::format("{} has an open transaction at offset {}, before its end",
-                                   partition.ToString(), held->second.read));
-    }
-    return FollowTopics();
+    ARROW_RETURN_NOT_OK(reader_->CheckBacklog(end_->backlog()));
+    return manual() ? arrow::Status::OK() : reader_->FollowTopics();
   }
 
-  arrow::Result<Polled> Poll(int64_t timeout_ms) {
-    if (jobs_->full()) {
-      ARROW_ASSIGN_OR_RAISE(auto rebalance, consumer_.PollGroup());
-      return Polled{.rebalance = std::move(rebalance)};
-    }
-    if (!jobs_->empty()) {
-      timeout_ms = sample_until_ms_ ? std::min(timeout_ms, kStepMs) : 0;
-    } else if (Unsealed()) {
-      timeout_ms = std::clamp<int64_t>(commit_at_ms_ - clock_.SteadyMs(), 1,
-                                       std::max<int64_t>(1, timeout_ms));
-    }
-    auto polled = consumer_.Poll(timeout_ms);
-    if (!polled.status().IsIndexError()) return polled;
-    // Either check can say what happened. If neither does, the offset is there again.
-    Positions read = positions();
-    for (auto& [partition, position] : read) position.next_offset = held_.at(partition).read;
-    ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckTopics(read); }));
-    ARROW_RETURN_NOT_OK(CommitAll());
-    // Unless another copy has taken over and read on.
-    ARROW_ASSIGN_OR_RAISE(const auto stored, waiter_.RetryFor([&] { return committer_.Stored(); }));
-    const auto is_behind = [&](const auto& ours) {
-      return stored && stored->contains(ours.first) &&
-             stored->at(ours.first).next_offset > ours.second.next_offset;
-    };
-    if (std::ranges::none_of(read, is_behind)) {
-      ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return inputs_->CheckRange(read); }));
-    }
-    return Fenced(polled.status().message());
-  }
-
-  arrow::Status Accept(std::vector<Fetched>& batches) {
-    if (barriers_) {
-      ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return barriers_->Refresh(!batches.empty()); }));
-    }
-    for (Fetched& fetched : batches) {
-      const auto found = held_.find(fetched.records.origin());
-      if (found == held_.end() || found->second.parked_until_ms || found->second.at_cut) continue;
-      Held& held = found->second;
-      if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Clamp(fetched, held));
-      if (fetched.next_offset > held.read) jobs_->Push(fetched);
-      held.read = std::max(held.read, fetched.next_offset);
-      held.end = consumer_.EndOffset(found->first).value_or(held.end);
-      held.at_end = fetched.at_end;
-      watch_->NoteRead(fetched.records);
-    }
-    watch_->NoteCycle(jobs_->bytes());
-    return arrow::Status::OK();
+  /// The wait for records ends when a commit is due.
+  int64_t PollTimeoutMs(int64_t timeout_ms) const {
+    if (!jobs_->empty() || !Unsealed()) return timeout_ms;
+    return std::clamp<int64_t>(commit_at_ms_ - clock_.SteadyMs(), 1,
+                               std::max<int64_t>(1, timeout_ms));
   }
 
   arrow::Status Answer(const Rebalance& rebalance) {
@@ -260,6 +194,7 @@ class StageRunner final : public Runner {
       if (lost > 0) return Stale("partitions were lost, to another copy or with their topic");
     }
     if (!rebalance.partitions.empty() || state_) ARROW_RETURN_NOT_OK(CommitAll());
+    if (state_) jobs_->Clear();
     if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Reset());
     if (rebalance.kind == Rebalance::Kind::kAssigned) {
       return Attempt([&] { return Take(rebalance.partitions); }).status();
@@ -303,19 +238,11 @@ class StageRunner final : public Runner {
     return status;
   }
 
-  /// Whether more records should be read before columns are inferred.
-  bool Sampling() {
-    if (!sample_until_ms_) sample_until_ms_ = clock_.SteadyMs() + kSampleMs;
-    const auto behind = [](const Held& held) { return !held.at_end && held.read < held.end; };
-    return !jobs_->full() && clock_.SteadyMs() < *sample_until_ms_ &&
-           std::ranges::any_of(std::views::values(held_), behind);
-  }
-
   /// Delivers the jobs that are done. With `wait`, waits a little for one at least.
   arrow::Status Advance(bool wait) {
     for (; !jobs_->empty(); wait = jobs_->bytes() < kTrickleBytes) {
       ARROW_ASSIGN_OR_RAISE(JobQueue::Entry * entry, jobs_->Ready(wait ? kStepMs : 0));
-      if (!entry || (entry->job.wants_columns() && Sampling())) break;
+      if (!entry || (entry->job.wants_columns() && reader_->Sampling())) break;
       // Writing on while a commit is stuck would take memory without bound.
       if (!committer_.writes_during_commit() || committer_.wants_commit()) {
         ARROW_RETURN_NOT_OK(Reap(wait ? kStepMs : 0));
@@ -329,9 +256,9 @@ class StageRunner final : public Runner {
 
   arrow::Status Deliver(JobQueue::Entry& entry) {
     Held& held = held_.at(entry.job.input.origin());
-    if (!entry.waiting_for.empty()) return Park(entry, held);
+    if (!entry.waiting_for.empty()) return reader_->Park(entry);
     if (entry.job.wants_columns()) {
-      sample_until_ms_.reset();
+      reader_->EndSampling();
       ARROW_RETURN_NOT_OK(Reap(std::nullopt));
       return jobs_->Evolve([&] { return CommitDelivered(); });
     }
@@ -341,30 +268,6 @@ class StageRunner final : public Runner {
     tally_ += entry.job.tally;
     jobs_->Pop();
     return arrow::Status::OK();
-  }
-
-  /// Holds up one partition, and lets the others go on.
-  arrow::Status Park(const JobQueue::Entry& entry, Held& held) {
-    const TopicPartition partition = entry.job.input.origin();
-    parked_.Note(partition.ToString() + ": " + entry.waiting_for);
-    jobs_->Remove(partition);
-    held.read = held.delivered.next_offset;
-    held.at_end = false;
-    held.stuck = true;
-    held.at_cut = false;
-    held.parked_until_ms = clock_.SteadyMs() + kParkMs;
-    return consumer_.Pause(partition);
-  }
-
-  arrow::Status Unpark() {
-    Offsets rested;
-    for (auto& [partition, held] : held_) {
-      if (!held.parked_until_ms || clock_.SteadyMs() < *held.parked_until_ms) continue;
-      held.parked_until_ms.reset();
-      rested[partition] = held.read;
-    }
-    if (std::ranges::none_of(std::views::values(held_), &Held::stuck)) parked_.Clear();
-    return consumer_.Seek(rested);
   }
 
   bool Unsealed() const {
@@ -392,6 +295,7 @@ class StageRunner final : public Runner {
 
   arrow::Status CommitAll() {
     const int64_t commits_before = watch_->commits();
+    jobs_->Flush();
     while (!jobs_->empty()) {
       // Slow work must not keep a transaction open until it times out.
       if (commit_every_ms_ > 0 && clock_.SteadyMs() >= commit_at_ms_) {
@@ -471,7 +375,8 @@ class StageRunner final : public Runner {
   arrow::Status KeepTime() {
     if (!time_) return arrow::Status::OK();
     ARROW_RETURN_NOT_OK(Settle(/*now=*/false));
-    if (time_->Pace()) commit_at_ms_ = 0;
+    if (time_->Pace(jobs_->order())) commit_at_ms_ = 0;
+    jobs_->Refill();
     const std::string& held_by = time_->Watch();
     watch_->NoteTime(held_by, time_->windows_wait_for());
     return arrow::Status::OK();
@@ -497,7 +402,7 @@ class StageRunner final : public Runner {
         FailureOf(status) == Failure::kFenced || FailureOf(published) == Failure::kFenced;
     if (IsSetback(status) && !published.ok()) status = published;
     tally_ = {};
-    sample_until_ms_.reset();
+    reader_->EndSampling();
     for (Held& held : std::views::values(held_)) held.delivered = held.sealed = held.committed;
     recovery_ = std::max(recovery_, fenced ? Recovery::kRejoin : Recovery::kRewind);
     watch_->NoteFailure();
@@ -544,7 +449,6 @@ class StageRunner final : public Runner {
   Waiter waiter_{give_up_.get_token(), clock_};
   Waiter publish_waiter_{give_up_.get_token(), clock_};
   Waiter outage_{{}, clock_};
-  Waiter parked_{{}, clock_};
 
   std::unique_ptr<Execution> execution_;
   std::optional<StageInputs> inputs_;
@@ -556,7 +460,6 @@ class StageRunner final : public Runner {
   std::optional<Publisher> publisher_;
 
   bool opened_ = false;
-  std::vector<std::string> subscribed_;
   HeldPartitions held_;
   /// Of what is delivered but not sealed.
   Tally tally_;
@@ -565,9 +468,9 @@ class StageRunner final : public Runner {
   int64_t setbacks_ = 0;
   int64_t commit_at_ms_ = 0;
   int64_t refresh_at_ms_ = 0;
-  std::optional<int64_t> sample_until_ms_;
 
   std::optional<StageWatch> watch_;
+  std::optional<StageReader> reader_;
 };
 
 }  // namespace

@@ -282,6 +282,10 @@ arrow::Status StageInputs::NoteBacklog(const Positions& stored) {
     if (lag.lag() > 0) backlog_[lag.partition] = lag.end_offset;
     if (lag.next_offset && (lag.lag() < 0 || *lag.next_offset < lag.start_offset)) {
       outside.insert(*stored.find(lag.partition));
+    } else if (lag.next_offset) {
+      checked_[lag.partition] = *lag.next_offset;
+      checked_starts_[lag.partition] = lag.start_offset;
+      ends_[lag.partition] = lag.end_offset;
     }
   }
   if (outside.empty()) return arrow::Status::OK();
@@ -294,6 +298,7 @@ arrow::Status StageInputs::NoteBacklog(const Positions& stored) {
 }
 
 arrow::Status StageInputs::Refresh(const Positions& held) {
+  checked_.clear();
   ARROW_RETURN_NOT_OK(FindAll());
   ARROW_RETURN_NOT_OK(CheckIds(held, topics_));
   ARROW_RETURN_NOT_OK(ReportMissingTopics());
@@ -306,17 +311,27 @@ arrow::Result<Positions> StageInputs::Claim(const std::vector<TopicPartition>& p
   ARROW_RETURN_NOT_OK(CheckGroup(/*is_new=*/false));
   ARROW_ASSIGN_OR_RAISE(const Topics topics, cluster_.DescribeTopics(TopicsOf(partitions)));
   std::vector<TopicPartition> existing = partitions;
+  std::ranges::sort(existing);
   std::erase_if(existing, [&](const auto& partition) { return !topics.contains(partition.topic); });
-  ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster_.OffsetsAt(existing, kEarliestTime));
+  const Offsets checked = std::exchange(checked_, {});
+  const bool all_checked = std::ranges::includes(std::views::keys(checked), existing);
+  ARROW_ASSIGN_OR_RAISE(const Offsets starts, all_checked
+                                                  ? arrow::Result<Offsets>(checked_starts_)
+                                                  : cluster_.OffsetsAt(existing, kEarliestTime));
   Positions beginnings;
-  for (const auto& [partition, offset] : starts) {
-    beginnings[partition] = {offset, topics.at(partition.topic).id, "", FirstState()};
+  for (const TopicPartition& partition : existing) {
+    beginnings[partition] = {starts.at(partition), topics.at(partition.topic).id, "", FirstState()};
   }
   for (const auto& [name, info] : topics) topics_[name] = info;
   ARROW_RETURN_NOT_OK(TellState());
   ARROW_ASSIGN_OR_RAISE(Positions claimed, committer_.Claim(beginnings));
   ARROW_RETURN_NOT_OK(CheckIds(claimed, topics));
-  ARROW_RETURN_NOT_OK(CheckRange(claimed, starts));
+  const auto is_as_checked = [&](const auto& entry) {
+    return entry.second.next_offset == checked.at(entry.first);
+  };
+  if (!all_checked || !std::ranges::all_of(claimed, is_as_checked)) {
+    ARROW_RETURN_NOT_OK(CheckRange(claimed, starts));
+  }
   return claimed;
 }
 

@@ -84,6 +84,10 @@ class StageInputs {
   std::set<std::string> reported_missing_;
   Offsets ends_;
   Offsets backlog_;
+  /// The offsets that `Open` found within their partitions, and where those started. A claim that
+  /// follows at once need not ask again.
+  Offsets checked_;
+  Offsets checked_starts_;
 };
 
 }  // namespace tailrace

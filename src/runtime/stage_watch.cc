@@ -35,14 +35,10 @@ NodeMetrics NodeMetricsOf(const Topology::Entry& entry) {
 }
 
 std::optional<int64_t> WatermarkUs(Execution& execution, const TopicPartition& origin) {
-  std::optional<int64_t> least;
-  if (!execution.state()) return least;
-  for (int node = 0; node < std::ssize(execution.topology().entries()); ++node) {
-    if (const auto progress = execution.state()->clocks().ProgressOf(node, origin)) {
-      least = std::min(progress->watermark_us, least.value_or(INT64_MAX));
-    }
-  }
-  return least == kNoWatermark ? std::nullopt : least;
+  StageState* state = execution.state();
+  if (!state || !state->clocks().Has(origin)) return std::nullopt;
+  const int64_t watermark_us = state->WatermarkOf(origin);
+  return watermark_us == kNoWatermark ? std::nullopt : std::optional(watermark_us);
 }
 
 }  // namespace
@@ -138,7 +134,7 @@ void StageWatch::NoteTime(const std::string& held_by, const std::string& windows
   metrics_.held_by = held_by;
   metrics_.windows_wait_for = windows_wait_for;
   metrics_.state_bytes = execution_.state()->state_bytes();
-  metrics_.peak_state_bytes = std::max(metrics_.peak_state_bytes, metrics_.state_bytes);
+  metrics_.peak_state_bytes = execution_.state()->peak_state_bytes();
 }
 
 void StageWatch::NoteFailure() {

@@ -59,7 +59,7 @@ arrow::Status TimeKeeper::Settle(bool now, bool may_hear) {
   return arrow::Status::OK();
 }
 
-bool TimeKeeper::Pace() {
+bool TimeKeeper::Pace(BatchOrder* order) {
   if (held_.empty()) return false;
   std::set<TopicPartition> ahead = state_.clocks().Ahead(
       std::bind_front(&TimeKeeper::ReadingOf, this), /*heeds_remote=*/options_.partitions.empty());
@@ -68,9 +68,12 @@ bool TimeKeeper::Pace() {
     ahead.clear();
   bool reads_on = false;
   for (const auto& [partition, held] : held_) {
-    if (!state_.clocks().Has(partition)) continue;
-    consumer_.Defer(partition, ahead.contains(partition));
-    reads_on |= !ahead.contains(partition) && ReadingOf(partition).unread > 0;
+    const bool is_ahead = ahead.contains(partition);
+    const auto reading =
+        state_.clocks().Has(partition) ? ReadingOf(partition) : OriginClocks::Reading();
+    const bool is_crowded = order && order->Update(partition, is_ahead, reading.at_bound);
+    consumer_.Defer(partition, is_ahead || is_crowded);
+    reads_on |= !is_ahead && reading.unread > 0;
   }
   return waits_ = !ahead.empty() && !reads_on && state_.clocks().has_remote();
 }

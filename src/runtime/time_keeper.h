@@ -7,6 +7,7 @@
 
 #include <arrow/status.h>
 
+#include "runtime/batch_order.h"
 #include "runtime/held.h"
 #include "runtime/run_end.h"
 #include "tailrace/runtime/runner.h"
@@ -33,8 +34,9 @@ class TimeKeeper {
   /// other processes asks the committer. One attempt.
   arrow::Status Settle(bool now, bool may_hear);
 
+  /// Puts off partitions that are far ahead, or have enough waiting in `order`, which may be null.
   /// Returns whether all reading waits for another process, which may wait for our next commit.
-  bool Pace();
+  bool Pace(BatchOrder* order);
 
   /// What has held a watermark still for some seconds, or "". It is logged too.
   const std::string& Watch();

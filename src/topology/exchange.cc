@@ -16,8 +16,8 @@
 //
 //     "TRX", version u8, kind u16, input u16, then
 //     kind 0: an Arrow IPC stream of one batch
-//     kind 1: for each topic, name size i64, name, partitions i64, and for each of those,
-//             watermark i64 and drained time i64
+//     kind 1: for each topic, name size i64, name, a count i64 of runs of partitions, and for each
+//             of those, watermark i64, drained time i64 and partitions i64
 
 namespace tailrace {
 namespace {
@@ -62,9 +62,12 @@ arrow::Result<OriginsProgress> ReadOrigins(std::string_view bytes) {
     ARROW_RETURN_NOT_OK(take(-size & 7));
     ARROW_ASSIGN_OR_RAISE(const int64_t count, number());
     std::vector<Progress>& partitions = origins[std::string(topic)];
-    while (std::ssize(partitions) < count) {
-      ARROW_ASSIGN_OR_RAISE(partitions.emplace_back().watermark_us, number());
-      ARROW_ASSIGN_OR_RAISE(partitions.back().drained_us, number());
+    for (int64_t index = 0; index < count; ++index) {
+      ProgressRun run;
+      ARROW_ASSIGN_OR_RAISE(run.progress.watermark_us, number());
+      ARROW_ASSIGN_OR_RAISE(run.progress.drained_us, number());
+      ARROW_ASSIGN_OR_RAISE(run.partitions, number());
+      ARROW_RETURN_NOT_OK(AppendRun(run, partitions));
     }
   }
   return origins;
@@ -177,8 +180,9 @@ arrow::Status ExchangeWriter::Announce(const OriginsProgress& origins) {
     value.Push(std::ssize(topic));
     value.Append(topic);
     value.Resize(value.size() + (-std::ssize(topic) & 7));
-    value.Push(std::ssize(partitions));
-    for (const Progress& progress : partitions) value.Push(progress);
+    const std::vector<ProgressRun> runs = RunsOf(partitions);
+    value.Push(std::ssize(runs));
+    for (const ProgressRun& run : runs) value.Push(run);
   }
   for (int32_t partition = 0; partition < partitions_; ++partition) {
     ARROW_ASSIGN_OR_RAISE(const Faults faults, Send(ViewOf(value), partition));

@@ -243,8 +243,10 @@ arrow::Status Flow::Admit(Edge edge, const BatchPtr& rows, const Place& place) {
       taken = KeepRows(taken, **std::move(kept));
     }
   }
-  node.unannounced_rows += rows->num_rows();
   if (writes) {
+    for (NodeState& input : nodes_) {
+      if (input.plan == node.plan) input.unannounced_rows += rows->num_rows();
+    }
     ARROW_ASSIGN_OR_RAISE(ExchangeWriter * writer, WriterOf(edge.node));
     BadRows unsent(Untraced(place.origin).records);
     ARROW_RETURN_NOT_OK(writer->Add(taken, unsent));

@@ -71,6 +71,7 @@ class Flow {
   /// Tells the budget what an instance holds now, and fails if that is too much.
   arrow::Status Weigh(Instance& instance);
   int64_t state_bytes() const { return state_bytes_; }
+  int64_t peak_state_bytes() const { return peak_state_bytes_; }
 
   /// Runs what a job left for the ordered nodes. Follow with `Advance`.
   arrow::Status Deliver(const Job& job);
@@ -120,6 +121,7 @@ class Flow {
     /// For a combiner: what it has been advanced to.
     Progress combined;
     std::optional<ExchangeWriter> writer;
+    /// Of all the inputs of its repartition, since the one with few holds the other's in state.
     int64_t unannounced_rows = 0;
 
     /// For a changing node: its sinks.
@@ -171,6 +173,7 @@ class Flow {
   std::vector<TopicPartition> held_;
   Tally tally_;
   int64_t state_bytes_ = 0;
+  int64_t peak_state_bytes_ = 0;
   bool careful_ = false;
   bool suspect_ = false;
 };

@@ -135,6 +135,7 @@ arrow::Status Flow::Weigh(Instance& instance) {
   const int64_t bytes = instance.processor->state_bytes();
   const int64_t more = bytes - std::exchange(instance.bytes, bytes);
   state_bytes_ += more;
+  peak_state_bytes_ = std::max(peak_state_bytes_, state_bytes_);
   if (!parts_.budget || parts_.budget->Add(more) || more <= 0) return arrow::Status::OK();
   std::pair<int64_t, const Topology::Entry*> largest;
   for (const NodeState& node : nodes_) {
@@ -248,17 +249,20 @@ arrow::Status Flow::Announce(int node, bool flushed) {
   for (const auto& [topic, partitions] : topics_) {
     if (Reaches(parent, topic)) origins[topic].resize(partitions);
   }
-  bool holds_any = false;
+  // Only the least matters to the reader, and equal ones take no room in its commits.
+  std::optional<Progress> least;
+  std::vector<Progress*> ours;
   for (const TopicPartition& origin : held_) {
     const auto found = origins.find(origin.topic);
     if (found == origins.end() || origin.partition >= std::ssize(found->second)) continue;
-    holds_any = true;
-    // A combiner may hold rows of any time that it has not been advanced past.
-    found->second[origin.partition] = combines(parent) && !flushed
-                                          ? nodes_[parent].combined
-                                          : ProgressAt(parent, origin).value_or(Progress());
+    ours.push_back(&found->second[origin.partition]);
+    KeepLeast(least, ProgressAt(parent, origin).value_or(Progress()));
   }
-  return holds_any ? writer->Announce(origins) : arrow::Status::OK();
+  if (!least) return arrow::Status::OK();
+  // A combiner may hold rows of any time that it has not been advanced past.
+  if (combines(parent) && !flushed) least = nodes_[parent].combined;
+  for (Progress* progress : ours) *progress = *least;
+  return writer->Announce(origins);
 }
 
 }  // namespace tailrace

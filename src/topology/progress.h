@@ -43,4 +43,28 @@ inline int64_t WatermarkFor(const StatefulPlan& plan, const Progress& progress) 
 /// The progress of each origin behind one input of a repartition, by topic and partition.
 using OriginsProgress = std::map<std::string, std::vector<Progress>>;
 
+/// Neighbouring partitions with equal progress, as those of one process have.
+struct ProgressRun {
+  Progress progress;
+  int64_t partitions = 0;
+};
+
+inline std::vector<ProgressRun> RunsOf(const std::vector<Progress>& partitions) {
+  std::vector<ProgressRun> runs;
+  for (const Progress& progress : partitions) {
+    if (runs.empty() || runs.back().progress != progress) runs.push_back({progress});
+    ++runs.back().partitions;
+  }
+  return runs;
+}
+
+inline arrow::Status AppendRun(const ProgressRun& run, std::vector<Progress>& partitions) {
+  constexpr int64_t kMaxPartitions = 1 << 20;
+  if (run.partitions < 1 || run.partitions > kMaxPartitions - std::ssize(partitions)) {
+    return arrow::Status::Invalid("no topic has that number of partitions");
+  }
+  partitions.insert(partitions.end(), run.partitions, run.progress);
+  return arrow::Status::OK();
+}
+
 }  // namespace tailrace

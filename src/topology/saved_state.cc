@@ -29,7 +29,9 @@ Json ToJson(const SavedNode& node) {
   for (const OriginsProgress& input : node.heard) {
     Json& topics = heard.emplace_back(Json::object());
     for (const auto& [topic, partitions] : input) {
-      for (const Progress& progress : partitions) topics[topic].push_back(ToJson(progress));
+      for (const ProgressRun& run : RunsOf(partitions)) {
+        topics[topic].emplace_back(ToJson(run.progress)).push_back(run.partitions);
+      }
     }
   }
   Json json;
@@ -41,7 +43,7 @@ Json ToJson(const SavedNode& node) {
   return json;
 }
 
-SavedNode NodeOf(const Json& json) {
+arrow::Result<SavedNode> NodeOf(const Json& json) {
   SavedNode node{.chain = {.weight = json.at("weight")},
                  .watermark_us = TimeOf(json.at("watermark")),
                  .partitions = json.at("partitions")};
@@ -50,8 +52,10 @@ SavedNode NodeOf(const Json& json) {
   }
   for (const Json& topics : json.at("heard")) {
     OriginsProgress& input = node.heard.emplace_back();
-    for (const auto& [topic, partitions] : topics.items()) {
-      for (const Json& progress : partitions) input[topic].push_back(ProgressOf(progress));
+    for (const auto& [topic, runs] : topics.items()) {
+      for (const Json& run : runs) {
+        ARROW_RETURN_NOT_OK(AppendRun({ProgressOf(run), run.at(2)}, input[topic]));
+      }
     }
   }
   return node;
@@ -106,7 +110,9 @@ arrow::Result<SavedState> SavedState::Decode(std::string_view text) {
     state.moved_at_ms = json.value("moved_at", int64_t{0});
     state.idle = json.value("idle", false);
     const Json nodes = json.value("nodes", Json::object());
-    for (const auto& [name, node] : nodes.items()) state.nodes[name] = NodeOf(node);
+    for (const auto& [name, node] : nodes.items()) {
+      ARROW_ASSIGN_OR_RAISE(state.nodes[name], NodeOf(node));
+    }
     state.cuts = json.value("cuts", "");
     return arrow::Status::OK();
   });

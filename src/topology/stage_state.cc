@@ -137,6 +137,14 @@ arrow::Result<KeptCuts> ReadKeptCuts(CheckpointStore& store, const SavedState& s
   return cuts;
 }
 
+int64_t DecodedRows(const Job& job) {
+  int64_t rows = job.input.size();
+  for (const Job::Feed& feed : job.feeds) {
+    if (feed.decoded.rows) rows = std::max(rows, feed.decoded.rows->num_rows());
+  }
+  return rows;
+}
+
 StageState::StageState(const Topology& topology, Waiter& waiter, OriginClocks clocks,
                        StateOptions options)
     : topology_(topology),
@@ -217,6 +225,21 @@ std::vector<int> StageState::NodesIn(const std::string& topic) const {
     if (!topics.empty() && topics[0] == topic) nodes.push_back(node);
   }
   return nodes;
+}
+
+int64_t StageState::WatermarkOf(const TopicPartition& partition) const {
+  std::optional<int64_t> least_us;
+  const auto count = [&](int64_t us) { least_us = std::min(least_us.value_or(us), us); };
+  for (int node = 0; node < std::ssize(topology_.entries()); ++node) {
+    if (const auto progress = clocks_.ProgressOf(node, partition)) count(progress->watermark_us);
+  }
+  if (least_us) return *least_us;
+  for (const int node : NodesIn(partition.topic)) {
+    const auto& instances = flow_->InstancesOf(node);
+    const auto instance = instances.find(partition.partition);
+    if (instance != instances.end()) count(instance->second.saved.watermark_us);
+  }
+  return least_us.value_or(kNoWatermark);
 }
 
 arrow::Status StageState::CheckPaired(int node, int32_t partition) const {
@@ -340,12 +363,7 @@ arrow::Status StageState::Deliver(const Job& job) {
   dirty_ = true;
   delivered_[origin] = job.input[job.input.size() - 1].offset;
   ARROW_RETURN_NOT_OK(flow_->Deliver(job));
-  // Rows are what takes state, and one record may hold thousands.
-  int64_t rows = job.input.size();
-  for (const Job::Feed& feed : job.feeds) {
-    if (feed.decoded.rows) rows = std::max(rows, feed.decoded.rows->num_rows());
-  }
-  clocks_.Observe(origin, job.latest_us, rows, now_ms());
+  clocks_.Observe(origin, job.latest_us, DecodedRows(job), now_ms());
   return flow_->Advance(origin.partition);
 }
 

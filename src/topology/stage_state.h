@@ -37,6 +37,9 @@ using KeptCuts = std::map<int64_t, Position>;
 
 arrow::Result<KeptCuts> ReadKeptCuts(CheckpointStore& store, const SavedState& saved);
 
+/// Of a decoded job. Rows are what takes state, and one record may hold thousands.
+int64_t DecodedRows(const Job& job);
+
 struct StateOptions {
   std::string pipeline;
   /// These must outlive the state. The store may be null if no node has checkpoints.
@@ -68,6 +71,9 @@ class StageState {
 
   OriginClocks& clocks() { return clocks_; }
   int64_t now_ms() const { return options_.clock->WallUs() / 1000; }
+
+  /// Of a held partition: the least of its sources' or, in an internal topic, of its nodes'.
+  int64_t WatermarkOf(const TopicPartition& partition) const;
 
   /// Says which topics there are, internal ones included. The first call needs what is `stored`.
   arrow::Status SetTopics(const TopicSizes& topics, const Positions& stored = {});
@@ -102,6 +108,7 @@ class StageState {
   arrow::Status Compact();
 
   int64_t state_bytes() const { return flow_->state_bytes(); }
+  int64_t peak_state_bytes() const { return flow_->peak_state_bytes(); }
   int64_t RowsOf(int node) const { return flow_->RowsOf(node); }
   int64_t checkpoint_bytes() const { return checkpoint_bytes_; }
 
