@@ -429,6 +429,13 @@ Values KeyBytes(const ArrayPtr& values) {
   return keys.ToArray();
 }
 
+Values ExactBytes(const ArrayPtr& values) {
+  const TypePtr stored = RankedStorage(values->type());
+  ARROW_ASSIGN_OR_RAISE(const auto viewed,
+                        stored == values->type() ? values : values->View(stored));
+  return KeyBytes(viewed);
+}
+
 Values OrdinalBytes(const ArrayPtr& values) {
   const int64_t negative_zero = arrow::is_floating(values->type_id()) ? OrdinalOf(-0.0) : 0;
   BytesBuilder bytes;
@@ -452,12 +459,12 @@ arrow::Result<AggregateKernel> RankedKernel(const TypePtr& value, const TypePtr&
   kernel.prepare =
       [to_bytes](const arrow::ArrayVector& arguments) -> arrow::Result<arrow::ArrayVector> {
     ARROW_ASSIGN_OR_RAISE(const auto ranks, to_bytes(arguments.back()));
-    const auto stored = arguments.front()->data()->Copy();
-    stored->type = RankedStorage(stored->type);
-    ARROW_ASSIGN_OR_RAISE(const auto values, KeyBytes(arrow::MakeArray(stored)));
+    ARROW_ASSIGN_OR_RAISE(const auto values, ExactBytes(arguments.front()));
     return arrow::ArrayVector{ranks, values};
   };
-  kernel.make = [value, greatest] { return MakeRankedValue(value, greatest); };
+  kernel.make = [value, greatest] {
+    return MakeRankedValue(value, greatest ? Kept::kGreatest : Kept::kLeast);
+  };
   return kernel;
 }
 
@@ -490,6 +497,17 @@ arrow::Status CheckArguments(Function function, const arrow::DataTypeVector& typ
 }
 
 }  // namespace
+
+AggregateKernel SpellingKernel(const TypePtr& type, bool keeps_first) {
+  return {
+      .partial_type = arrow::binary(),
+      .result_type = DecodedKeyType(type),
+      .prepare = [](const arrow::ArrayVector& arguments) -> arrow::Result<arrow::ArrayVector> {
+        ARROW_ASSIGN_OR_RAISE(const auto values, ExactBytes(arguments[0]));
+        return arrow::ArrayVector{values, values};
+      },
+      .make = std::bind_front(MakeRankedValue, type, keeps_first ? Kept::kFirst : Kept::kLeast)};
+}
 
 std::string_view FunctionName(Function function) {
   static constexpr std::array<std::string_view, 15> kNames = {

@@ -65,6 +65,9 @@ struct AggregateKernel {
 arrow::Result<AggregateKernel> KernelFor(Aggregate::Function function,
                                          const arrow::DataTypeVector& types);
 
+/// Keeps one of a group's values as it came: the first, or else the one of the least bytes.
+AggregateKernel SpellingKernel(const std::shared_ptr<arrow::DataType>& type, bool keeps_first);
+
 /// As SQL spells it.
 std::string_view FunctionName(Aggregate::Function function);
 
@@ -72,10 +75,12 @@ std::string_view FunctionName(Aggregate::Function function);
 
 /// Takes one binary argument, and counts its distinct values.
 std::unique_ptr<Accumulator> MakeDistinctCounter();
-/// The type under which a ranked value is encoded. A key would not keep an interval as it is.
+/// The type under which a ranked value is encoded. A key would not keep an interval as it is, so
+/// it is `type` itself only if that has none.
 std::shared_ptr<arrow::DataType> RankedStorage(const std::shared_ptr<arrow::DataType>& type);
+enum class Kept : uint8_t { kLeast, kGreatest, kFirst };
 /// Takes two binary arguments: a rank, and the key bytes of a value of `type`. Keeps the value of
 /// the least or greatest rank; among equal ranks, the one of the least bytes.
-std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, bool greatest);
+std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, Kept kept);
 
 }  // namespace tailrace

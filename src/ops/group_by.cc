@@ -48,6 +48,7 @@ class GroupingPlanner {
     for (const Aggregate& aggregate : options_.aggregates) {
       ARROW_RETURN_NOT_OK(At("aggregate " + Quoted(aggregate.name), AddFunction(aggregate)));
     }
+    AddSpellings();
     if (plan_.timed) partials_.push_back(EventTimeField());
     grouping_->columns = arrow::schema(columns_);
     grouping_->partials = arrow::schema(partials_);
@@ -179,14 +180,31 @@ class GroupingPlanner {
     if (function.kernel.stores_duckdb_values) {
       ARROW_ASSIGN_OR_RAISE(meaning_.emplace_back(), DuckDbProbe());
     }
-    partials_.push_back(arrow::field(fmt::format("{} (state)", grouping_->functions.size()),
-                                     function.kernel.partial_type));
     const bool hugeint =
         !types.empty() && function.type->Equals(arrow::decimal128(38, 0)) &&
         (!arrow::is_decimal(types[0]->id()) || duck::IsHugeint(*columns_[function.arguments[0]]));
     results_.push_back(duck::WithHugeint(arrow::field(aggregate.name, function.type), hugeint));
-    grouping_->functions.push_back(std::move(function));
+    AddState(std::move(function));
     return arrow::Status::OK();
+  }
+
+  void AddState(Grouping::Function function) {
+    partials_.push_back(arrow::field(fmt::format("{} (state)", grouping_->functions.size()),
+                                     function.kernel.partial_type));
+    grouping_->functions.push_back(std::move(function));
+  }
+
+  /// A running result keeps its first, or its records' key would change.
+  void AddSpellings() {
+    const auto keys = static_cast<int>(key_names_.size());
+    for (int key = 0; key < keys; ++key) {
+      const auto& type = grouping_->key_types[key];
+      if (RankedStorage(type) == type) continue;
+      AddState({.kernel = SpellingKernel(type, /*keeps_first=*/plan_.changing),
+                .arguments = {key},
+                .spells = identity_ - keys + key});
+      meaning_.emplace_back("spelled");
+    }
   }
 
   arrow::Status PlanHaving() {

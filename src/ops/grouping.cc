@@ -53,6 +53,7 @@ arrow::Result<Grouping::Rows> TryToFinish(const Grouping& grouping, arrow::Array
                                           const Accumulators& accumulators, Groups groups) {
   for (size_t index = 0; index < grouping.functions.size(); ++index) {
     const Grouping::Function& function = grouping.functions[index];
+    if (function.spells >= 0) continue;
     auto values = ResultsOf(function, accumulators[index], groups);
     if (!values.ok()) return At(Printable(function.name), values.status());
     columns.push_back(*std::move(values));
@@ -166,6 +167,15 @@ arrow::Result<Contribution> Grouping::Prepare(const arrow::RecordBatch& rows) co
     }
   }
   return contribution;
+}
+
+arrow::Status Grouping::RespellKeys(arrow::ArrayVector& identity, const Accumulators& accumulators,
+                                    Groups groups) const {
+  for (size_t index = 0; index < functions.size(); ++index) {
+    if (functions[index].spells < 0) continue;
+    ARROW_ASSIGN_OR_RAISE(identity[functions[index].spells], accumulators[index].Results(groups));
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Result<Grouping::Rows> Grouping::Finish(const arrow::ArrayVector& identity,

@@ -62,6 +62,8 @@ struct Grouping {
     std::vector<int> arguments;  ///< Among `columns`, as is `filter`.
     int filter = -1;
     std::shared_ptr<arrow::DataType> type;
+    /// For one that only keeps a key as it came: that key, among `results`.
+    int spells = -1;
   };
 
   struct Output {
@@ -78,6 +80,10 @@ struct Grouping {
 
   /// `rows` have `columns`.
   arrow::Result<Contribution> Prepare(const arrow::RecordBatch& rows) const;
+
+  /// A month and 30 days are one key, but add differently. Gives keys their rows' own intervals.
+  arrow::Status RespellKeys(arrow::ArrayVector& identity, const Accumulators& accumulators,
+                            Accumulator::Groups groups) const;
 
   /// `identity` has the window's bounds, if `window` is set, and then the keys. `times` is the
   /// results' event time, or null if they are `changing`. A failure names the group.

@@ -140,8 +140,8 @@ class DistinctCounter final : public Accumulator {
 /// A state is the rank's size as a uint32, the rank and the value; or empty.
 class RankedValue final : public Accumulator {
  public:
-  RankedValue(std::shared_ptr<arrow::DataType> type, bool greatest)
-      : type_(std::move(type)), greatest_(greatest) {}
+  RankedValue(std::shared_ptr<arrow::DataType> type, Kept kept)
+      : type_(std::move(type)), kept_(kept) {}
 
   void Grow(uint32_t groups) override { states_.resize(groups); }
 
@@ -177,8 +177,9 @@ class RankedValue final : public Accumulator {
     for (const uint32_t group : groups) {
       values.push_back(states_[group].empty() ? kNull : Split(states_[group]).value);
     }
-    ARROW_ASSIGN_OR_RAISE(const auto columns, DecodeKeys({RankedStorage(type_)}, values));
-    return RankedStorage(type_) == type_ ? columns[0] : columns[0]->View(type_);
+    const auto stored = RankedStorage(type_);
+    ARROW_ASSIGN_OR_RAISE(const auto columns, DecodeKeys({stored}, values));
+    return stored == type_ ? columns[0] : columns[0]->View(DecodedKeyType(type_));
   }
 
   size_t BytesOf(uint32_t group) const override { return states_[group].size(); }
@@ -201,9 +202,11 @@ class RankedValue final : public Accumulator {
 
   void Offer(Entry entry, std::string& state) {
     if (!state.empty()) {
+      if (kept_ == Kept::kFirst) return;
       const Entry held = Split(state);
       const int order = entry.rank.compare(held.rank);
-      if (order == 0 ? entry.value >= held.value : (order > 0) != greatest_) return;
+      if (order == 0 ? entry.value >= held.value : (order > 0) != (kept_ == Kept::kGreatest))
+        return;
     }
     const auto size = static_cast<uint32_t>(entry.rank.size());
     const size_t before = state.capacity();
@@ -215,7 +218,7 @@ class RankedValue final : public Accumulator {
   }
 
   std::shared_ptr<arrow::DataType> type_;
-  bool greatest_;
+  Kept kept_;
   std::vector<std::string> states_;
   size_t grown_bytes_ = 0;
 };
@@ -225,12 +228,37 @@ class RankedValue final : public Accumulator {
 std::unique_ptr<Accumulator> MakeDistinctCounter() { return std::make_unique<DistinctCounter>(); }
 
 std::shared_ptr<arrow::DataType> RankedStorage(const std::shared_ptr<arrow::DataType>& type) {
-  if (type->id() != arrow::Type::INTERVAL_MONTH_DAY_NANO) return type;
-  return arrow::fixed_size_binary(type->byte_width());
+  using arrow::Type;
+  if (type->id() == Type::INTERVAL_MONTH_DAY_NANO) {
+    return arrow::fixed_size_binary(type->byte_width());
+  }
+  arrow::FieldVector fields = type->fields();
+  for (auto& field : fields) {
+    const auto stored = RankedStorage(field->type());
+    if (stored != field->type()) field = field->WithType(stored);
+  }
+  if (fields == type->fields()) return type;
+  switch (type->id()) {
+    case Type::LIST:
+      return arrow::list(fields[0]);
+    case Type::LARGE_LIST:
+      return arrow::large_list(fields[0]);
+    case Type::FIXED_SIZE_LIST:
+      return arrow::fixed_size_list(fields[0],
+                                    static_cast<arrow::FixedSizeListType&>(*type).list_size());
+    case Type::MAP:
+      return std::make_shared<arrow::MapType>(fields[0]);
+    case Type::STRUCT:
+      return arrow::struct_(fields);
+    case Type::SPARSE_UNION:
+      return arrow::sparse_union(fields, static_cast<arrow::UnionType&>(*type).type_codes());
+    default:
+      return type;
+  }
 }
 
-std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, bool greatest) {
-  return std::make_unique<RankedValue>(std::move(type), greatest);
+std::unique_ptr<Accumulator> MakeRankedValue(std::shared_ptr<arrow::DataType> type, Kept kept) {
+  return std::make_unique<RankedValue>(std::move(type), kept);
 }
 
 }  // namespace tailrace

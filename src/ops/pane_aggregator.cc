@@ -250,11 +250,13 @@ class PaneAggregator final : public StatefulProcessor {
   arrow::Result<arrow::ArrayVector> IdentityOf(int64_t end_us, const Pane& pane,
                                                Groups groups) const {
     ARROW_ASSIGN_OR_RAISE(auto identity, pane.keys.Decode(grouping_.key_types, groups));
-    if (!grouping_.window) return identity;
-    for (const int64_t bound_us : {end_us, end_us - grouping_.window->size_us}) {
-      identity.insert(identity.begin(),
-                      grouping_.BoundColumn(std::vector(groups.size(), bound_us)));
+    if (grouping_.window) {
+      for (const int64_t bound_us : {end_us, end_us - grouping_.window->size_us}) {
+        identity.insert(identity.begin(),
+                        grouping_.BoundColumn(std::vector(groups.size(), bound_us)));
+      }
     }
+    ARROW_RETURN_NOT_OK(grouping_.RespellKeys(identity, pane.accumulators, groups));
     return identity;
   }
 

@@ -42,6 +42,7 @@ class SessionAggregator final : public StatefulProcessor {
       ARROW_ASSIGN_OR_RAISE(auto identity, keys_.Decode(grouping_.key_types, columns.keys));
       identity.insert(identity.begin(), {grouping_.BoundColumn(std::move(columns.starts_us)),
                                          grouping_.BoundColumn(columns.ends_us)});
+      ARROW_RETURN_NOT_OK(grouping_.RespellKeys(identity, accumulators_, groups));
       for (int64_t& time_us : columns.ends_us) --time_us;
       ARROW_ASSIGN_OR_RAISE(const auto rows,
                             grouping_.Finish(identity, accumulators_, groups,

@@ -71,6 +71,7 @@ TEST(Aggregates, ResolveNamesAsDuckDbDoes) {
            "SELECT k, sum(n) AS n FROM t GROUP BY k HAVING n > 4 AND min(n) < 8",
            "SELECT sum(n::hugeint) // 2 AS half, max(n::hugeint) // 3 AS third FROM t",
            "SELECT max(to_days(n::int * 10))::varchar AS most FROM t",
+           "SELECT max({'i': [to_months(n::int)]})::varchar AS most FROM t",
            "SELECT 2 AS two, k, count(*) AS c FROM t GROUP BY two, k",
            "SELECT k FROM t GROUP BY k HAVING count(*) IN (SELECT 1)",
            "SELECT k AS name, c FROM (SELECT k, count(*) AS c FROM t GROUP BY k) WHERE c = 1",
@@ -117,6 +118,12 @@ TEST(Aggregates, FollowWindowsThroughViewsAndOtherWindows) {
       {"SELECT m.window_start AS w FROM tumble((SELECT {'window_start': 1} AS m FROM t), '1 day') "
        "GROUP BY m.window_start, window_end",
        R"({"w":1})"},
+      {"SELECT (date '2020-01-01' + i)::varchar AS d FROM tumble((SELECT to_months(n::int) AS i "
+       "FROM t WHERE n < 3), '1 day') GROUP BY window_start, i",
+       R"({"d":"2020-02-01 00:00:00"} {"d":"2020-03-01 00:00:00"})"},
+      {"SELECT i::varchar AS i FROM session((SELECT [to_hours(n * 36), NULL] AS i FROM t "
+       "WHERE n = 1), '1 day') GROUP BY window_start, i",
+       R"({"i":"['36:00:00', NULL]"})"},
       {"SELECT __partition AS p, max(__offset) AS last FROM (FROM t) GROUP BY ALL",
        R"({"p":0,"last":3})"},
   };
