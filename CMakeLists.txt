@@ -21,6 +21,7 @@ find_package(cpr REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(roaring REQUIRED)
 find_package(simdjson REQUIRED)
@@ -60,7 +61,8 @@ set_source_files_properties(src/http/server.cc src/registry/loopback.cc
 # Their headers lie beside the others, and their flags only matter on Windows.
 target_link_libraries(tailrace
   PRIVATE $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:roaring::roaring>
-          $<LINK_ONLY:absl::flat_hash_map> $<LINK_ONLY:absl::hash>)
+          $<LINK_ONLY:absl::flat_hash_map> $<LINK_ONLY:absl::hash>
+          $<LINK_ONLY:prometheus-cpp::core>)
 
 add_executable(tailrace_cli ${cli_sources})
 group_by_folder(tailrace_cli)

@@ -28,6 +28,7 @@ dependencies:
   - libprotobuf=7.35
   - cpr=1.14
   - cpp-httplib=0.43
+  - prometheus-cpp=1.3
   - libduckdb=1.5
   - sqlitecpp=3.3
   - libpq=18

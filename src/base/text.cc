@@ -18,7 +18,11 @@ size_t PrintableLength(std::string_view text) {
   const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
   if (!IsUtf8(text.substr(0, length))) return 0;
   const bool c1_control = lead == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0;
-  return c1_control ? 0 : length;
+  // U+2028 to U+202E and U+2066 to U+2069 break the line, or turn the text around.
+  const std::string_view whole = text.substr(0, length);
+  const bool reorders = (whole >= "\xe2\x80\xa8" && whole <= "\xe2\x80\xae") ||
+                        (whole >= "\xe2\x81\xa6" && whole <= "\xe2\x81\xa9");
+  return c1_control || reorders ? 0 : length;
 }
 
 size_t EditDistance(std::string_view from, std::string_view to) {

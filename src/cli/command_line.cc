@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/log_setup.h"
 #include "base/storage.h"
 #include "base/text.h"
 #include "cli/console.h"
@@ -216,6 +217,18 @@ class Verb {
            });
     Threads(job.options);
     Text("--summary", "FILE", job.summary_file, "Write counts of committed work here at exit");
+    Http(job.http, "Serve a status page, /metrics, /healthz and /readyz (default host 127.0.0.1)");
+  }
+
+  void Http(HttpArguments& http, const std::string& help) {
+    Text("--http", "[HOST:]PORT", http.address, help);
+    Text("--http-credentials", "FILE", http.credentials_file,
+         "Lines of USER:PASSWORD, which every request but the two probes then needs");
+  }
+
+  void Logs() {
+    Parsed("--log-level", "WORD", "debug, info (default), warning or error", ChooseLogLevel);
+    Parsed("--log-format", "WORD", "text (default) or json", ChooseLogFormat);
   }
 
  private:
@@ -299,6 +312,7 @@ class CommandLine {
     actions_[name] = std::move(action);
     Verb verb(app);
     verb.Flag("--json", json_, "Machine-readable output");
+    verb.Logs();
     return verb;
   }
 
@@ -404,9 +418,8 @@ class CommandLine {
                      "tailrace connect --worker connect-distributed.properties"},
                     [this] { return Connect(connect_, json_); });
     verb.Worker(connect_.worker);
-    verb.Text("--http", "HOST:PORT", connect_.address, "Where to listen (default 127.0.0.1:8083)");
-    verb.Text("--http-credentials", "FILE", connect_.credentials_file,
-              "Lines of USER:PASSWORD; needed for any address but loopback");
+    verb.Http(connect_.http,
+              "Where to listen (default 127.0.0.1:8083); beyond loopback, only with credentials");
     verb.Threads(connect_.options);
   }
 

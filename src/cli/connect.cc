@@ -1,5 +1,7 @@
 #include "cli/connect.h"
 
+#include <atomic>
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -34,17 +36,16 @@ arrow::Result<connect::ConfigDraft> ReadConfig(const FileArguments& file, Broker
   return config;
 }
 
-arrow::Result<connect::Properties> ReadUsers(const std::string& path) {
-  if (path.empty()) return connect::Properties();
-  ARROW_ASSIGN_OR_RAISE(connect::ConfigText file, connect::ReadProperties(path));
-  bool is_complete = !file.properties.empty();
-  for (auto& [user, password] : file.properties) {
-    password = std::string(connect::Trim(password));
-    is_complete &= !password.empty();
+http::Sight SightOf(connect::Worker& worker) {
+  http::Sight sight{.is_worker = true};
+  for (auto& [name, connector] : worker.connectors()) {
+    connector.metrics.name = name;
+    sight.pipelines.push_back(
+        {std::move(connector.metrics),
+         connector.failure.empty() ? Lower(WishName(connector.task)) : "failed",
+         connector.failure});
   }
-  if (is_complete) return file.properties;
-  return ConfigFault(Quoted(path) +
-                     " must have a line USER:PASSWORD for each user, and at least one");
+  return sight;
 }
 
 }  // namespace
@@ -126,23 +127,39 @@ arrow::Status Connect(const ConnectArguments& arguments, bool json) {
   const StopOnSignal stop;
   std::unique_ptr<connect::Worker> worker;
   std::optional<http::ConnectApi> api;
-  http::ServerOptions options{
-      .address = !arguments.address.empty()  ? arguments.address
-                 : settings.listener.empty() ? "127.0.0.1:8083"
-                                             : settings.listener,
-      .max_body_bytes = connect::kMaxConfigBytes,
-      .answer = [&](const http::Request& request) { return api->Answer(request); },
-      .refuse = http::ConnectApi::Refuse};
-  ARROW_ASSIGN_OR_RAISE(options.users, ReadUsers(arguments.credentials_file));
+  // The probes are answered before there is a worker.
+  std::atomic<bool> is_up = false;
+  Waiter waiter(stop.token());
+  http::Monitor monitor(
+      [&] {
+        if (is_up) return SightOf(*worker);
+        const std::string outage = waiter.reason();
+        return http::Sight{
+            .is_worker = true,
+            .worker_waits_for = outage.empty() ? "it is reading its configs" : outage};
+      },
+      TAILRACE_VERSION);
+  ARROW_ASSIGN_OR_RAISE(http::ServerOptions options, ServerOptionsFor(arguments.http));
+  if (options.address.empty()) {
+    options.address = settings.listener.empty() ? "127.0.0.1:8083" : settings.listener;
+  }
+  options.max_body_bytes = connect::kMaxConfigBytes;
+  options.refuse = http::ConnectApi::Refuse;
+  options.answer = [&](const http::Request& request) {
+    if (auto response = monitor.Answer(request)) return *std::move(response);
+    return is_up ? api->Answer(request) : http::ConnectApi::Refuse(503, "the worker is starting");
+  };
   ARROW_ASSIGN_OR_RAISE(const auto server, http::Server::Bind(std::move(options)));
+  server->Serve();
+  Log(LogLevel::kInfo, fmt::format("the status page is at http://{}/status", server->address()));
 
-  auto started = Waiter(stop.token()).RetryFor([&] {
-    return connect::Worker::Make(settings, arguments.options);
-  });
+  JobOptions job_options = arguments.options;
+  job_options.follows_ends = true;
+  auto started = waiter.RetryFor([&] { return connect::Worker::Make(settings, job_options); });
   if (started.status().IsCancelled()) return arrow::Status::OK();
   ARROW_ASSIGN_OR_RAISE(worker, std::move(started));
   api.emplace(*worker, server->address(), TAILRACE_VERSION);
-  server->Serve();
+  is_up = true;
   const std::string url = "http://" + server->address();
   ARROW_RETURN_NOT_OK(json ? PrintJson(fmt::format("{{\"url\":{}}}", JsonString(url)))
                            : Print(fmt::format("Kafka Connect's REST API is at {}\n", url)));

@@ -4,6 +4,7 @@
 
 #include <arrow/result.h>
 
+#include "cli/serving.h"
 #include "pipeline/connect/worker_settings.h"
 #include "tailrace/pipeline/job.h"
 #include "tailrace/pipeline/pipeline_file.h"
@@ -32,8 +33,7 @@ arrow::Status PrintConnector(const PipelineSpec& spec, bool json);
 
 struct ConnectArguments {
   connect::WorkerArguments worker;
-  std::string address;
-  std::string credentials_file;
+  HttpArguments http;
   JobOptions options;
 };
 

@@ -1,9 +1,8 @@
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <ranges>
 
-#include "base/text.h"
+#include "base/log_setup.h"
 #include "cli/verbs.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -17,10 +16,11 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
 
   const arrow::Status status = Catching([&] { return cli::RunCommand(argc, argv); });
+  FlushLog();
   if (status.ok()) return 0;
   const std::string message = Redact(status.message());
   for (const auto line : std::views::split(message, '\n')) {
-    std::fprintf(stderr, "tailrace: %s\n", Printable(std::string_view(line)).c_str());
+    LogLastWords(std::string_view(line));
   }
   return FailureOf(status) == Failure::kConfig ? 2 : 1;
 }

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "base/log_setup.h"
 #include "base/text.h"
 #include "cli/console.h"
 #include "cli/signals.h"
@@ -19,7 +20,7 @@ constexpr int kRedrawMs = 250;
 std::string Describe(const Metrics& metrics, int64_t records_per_second) {
   if (!metrics.waiting_for.empty()) return "waiting: " + Printable(Redact(metrics.waiting_for));
   // First, since a narrow terminal cuts the line short.
-  const std::string held = metrics.held_by.empty() ? "" : Printable(metrics.held_by) + "; ";
+  const std::string held = metrics.held_by.empty() ? "" : Printable(Redact(metrics.held_by)) + "; ";
   return held +
          fmt::format("{} read ({}/s), {} committed, {} rejected, lag {}",
                      Count(metrics.records_read, "record"), fmt::group_digits(records_per_second),
@@ -30,10 +31,9 @@ std::string Describe(const Metrics& metrics, int64_t records_per_second) {
 }  // namespace
 
 ProgressLine::ProgressLine(const PipelineJob& job) {
-  if (isatty(STDERR_FILENO) == 0) return;
+  if (isatty(STDERR_FILENO) == 0 || LogsJson()) return;
   SetLogHandler([this](LogLevel level, std::string_view message) {
-    constexpr const char* kLabels[] = {"", "", "warning: ", "error: "};
-    if (level == LogLevel::kDebug) return;
+    constexpr const char* kLabels[] = {"debug: ", "", "warning: ", "error: "};
     const std::scoped_lock lock(mutex_);
     Draw(fmt::format("{}{}\n", kLabels[std::to_underlying(level)], message));
   });

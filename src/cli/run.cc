@@ -10,6 +10,7 @@
 #include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/progress.h"
+#include "cli/serving.h"
 #include "cli/signals.h"
 #include "cli/summary.h"
 #include "cli/verbs.h"
@@ -50,8 +51,11 @@ void Warn(const arrow::Status& status) {
 arrow::Status RunJob(PipelineDraft draft, const JobArguments& arguments, bool json) {
   const std::string& summary_file = arguments.summary_file;
   if (!summary_file.empty()) ARROW_RETURN_NOT_OK(CheckWritable(summary_file));
-  PipelineJob job(std::move(draft.spec), std::move(draft.problems), arguments.options);
+  JobOptions options = arguments.options;
+  options.follows_ends = !arguments.http.address.empty();
+  PipelineJob job(std::move(draft.spec), std::move(draft.problems), options);
   const StopOnSignal stop([&] { Warn(WriteSummary(job, summary_file)); });
+  ARROW_ASSIGN_OR_RAISE(const auto server, JobServer::Start(arguments.http, job));
   arrow::Status status = [&] {
     const ProgressLine progress(job);
     return Catching([&] { return job.Run(stop.token()); });

@@ -18,6 +18,7 @@ namespace tailrace::cli {
 struct JobArguments {
   JobOptions options;
   std::string summary_file;
+  HttpArguments http;
 };
 
 struct IngestArguments {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <list>
+#include <mutex>
 #include <thread>
 
 #include <arpa/inet.h>
@@ -37,6 +39,60 @@ void Write(const Response& response, httplib::Response& out) {
   if (!response.body.empty()) out.set_content(response.body, response.content_type);
 }
 
+/// Bounds what clients that are slow to send can hold. It takes one request a connection, so the
+/// unread body of a refused one can never pass for a second.
+class ImpatientServer final : public httplib::Server {
+ public:
+  ImpatientServer() {
+    new_task_queue = [] { return new httplib::ThreadPool(kThreads, kThreads, kMaxQueued); };
+  }
+
+  /// Its own backlog is 5.
+  void WidenBacklog() { ::listen(svr_sock_, kMaxQueued); }
+
+  /// Requests that have arrived whole are still answered.
+  void StopReading() {
+    const std::scoped_lock lock(mutex_);
+    most_reading_ = 0;
+    DropOldest();
+  }
+
+ private:
+  static constexpr int kThreads = 24;
+  static constexpr int kMaxQueued = 256;
+  static constexpr int kDeadlineSeconds = 10;
+
+  void DropOldest() {
+    for (; sockets_.size() > most_reading_; sockets_.pop_front()) {
+      shutdown(sockets_.front(), SHUT_RD);
+    }
+  }
+
+  bool process_and_close_socket(socket_t socket) override {
+    {
+      const std::scoped_lock lock(mutex_);
+      sockets_.push_back(socket);
+      DropOldest();
+    }
+    httplib::detail::SocketStream stream(socket, kDeadlineSeconds, 0, kDeadlineSeconds, 0,
+                                         time_t{kDeadlineSeconds} * 1000,
+                                         std::chrono::steady_clock::now());
+    bool closed = false;
+    const bool answered =
+        process_request(stream, "", 0, "", 0, /*close_connection=*/true, closed, nullptr);
+    const std::scoped_lock lock(mutex_);
+    sockets_.remove(socket);
+    shutdown(socket, SHUT_RDWR);
+    close(socket);
+    return answered;
+  }
+
+  std::mutex mutex_;
+  std::list<socket_t> sockets_;
+  /// Fewer than the threads, so that one is always about to be free.
+  size_t most_reading_ = kThreads - 1;
+};
+
 class HttplibServer final : public Server {
  public:
   explicit HttplibServer(ServerOptions options) : options_(std::move(options)) {
@@ -49,8 +105,6 @@ class HttplibServer final : public Server {
       const int yes = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
     });
-    // So the unread body of a refused request can never pass for a second request.
-    server_.set_keep_alive_max_count(1);
     server_.set_payload_max_length(options_.max_body_bytes);
     const auto handle = [this](const httplib::Request& request, httplib::Response& out) {
       Write(Answer(request), out);
@@ -72,6 +126,7 @@ class HttplibServer final : public Server {
     if (!listener_.joinable()) return;
     server_.wait_until_ready();
     server_.stop();
+    server_.StopReading();
   }
 
   arrow::Status Bind() {
@@ -83,11 +138,11 @@ class HttplibServer final : public Server {
     const char* end = address.data() + address.size();
     const auto parsed = std::from_chars(address.data() + colon + 1, end, port);
     if (colon != shown_host.size() || parsed.ec != std::errc() || parsed.ptr != end) {
-      return ConfigFault(
-          Quoted(address) +
-          " is not an address for plain HTTP. Give one such as 127.0.0.1:8083 with --http");
+      return ConfigFault(Quoted(address) +
+                         " is not an address for plain HTTP. Give --http a port, or HOST:PORT");
     }
-    if (tokens_.empty() && !IsLoopback(host)) {
+    is_loopback_ = IsLoopback(host);
+    if (tokens_.empty() && !is_loopback_ && !options_.admits_strangers) {
       return ConfigFault(Quoted(address) +
                          " can be reached from other machines, so it needs credentials. Give "
                          "--http-credentials FILE, or listen on 127.0.0.1 with --http");
@@ -101,6 +156,7 @@ class HttplibServer final : public Server {
           "cannot listen on " + Quoted(address) +
           ": the port is taken, or the address is not this machine's. Give another with --http");
     }
+    server_.WidenBacklog();
     address_ = (host.empty() ? interface : shown_host) + ":" + std::to_string(bound);
     return arrow::Status::OK();
   }
@@ -123,7 +179,11 @@ class HttplibServer final : public Server {
     });
   }
 
-  static bool IsFromAnotherSite(const httplib::Request& request) {
+  bool IsFromAnotherSite(const httplib::Request& request) const {
+    if (request.method == "GET" && options_.linkable_paths.contains(request.path) &&
+        request.get_header_value("Sec-Fetch-Dest") == "document") {
+      return false;
+    }
     const std::string site = request.get_header_value("Sec-Fetch-Site", "none");
     return (site != "none" && site != "same-origin") ||
            (request.has_header("Origin") &&
@@ -131,10 +191,12 @@ class HttplibServer final : public Server {
   }
 
   Response Answer(const httplib::Request& request) const {
+    if (options_.open_paths.contains(request.path)) return Pass(request, /*is_trusted=*/false);
     if (IsFromAnotherSite(request))
       return options_.refuse(403, "a web page may not call this server");
     // A page whose name has been made to resolve to loopback is of the same origin as itself.
-    if (tokens_.empty() && !IsLoopback(HostOf(request.get_header_value("Host", "localhost")))) {
+    if (tokens_.empty() && is_loopback_ &&
+        !IsLoopback(HostOf(request.get_header_value("Host", "localhost")))) {
       return options_.refuse(
           403, "without credentials, this server answers only as localhost or 127.0.0.1");
     }
@@ -143,17 +205,23 @@ class HttplibServer final : public Server {
       response.headers["WWW-Authenticate"] = "Basic realm=\"tailrace\"";
       return response;
     }
+    return Pass(request, /*is_trusted=*/is_loopback_ || !tokens_.empty());
+  }
+
+  Response Pass(const httplib::Request& request, bool is_trusted) const {
     return options_.answer({request.method == "HEAD" ? "GET" : request.method,
                             request.path,
                             {request.params.begin(), request.params.end()},
                             request.get_header_value("Content-Type"),
-                            request.body});
+                            request.body,
+                            is_trusted});
   }
 
   const ServerOptions options_;
   std::vector<std::string> tokens_;
   std::string address_;
-  httplib::Server server_;
+  bool is_loopback_ = false;
+  ImpatientServer server_;
   std::jthread listener_;
 };
 

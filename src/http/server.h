@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include <arrow/result.h>
@@ -16,6 +17,8 @@ struct Request {
   std::multimap<std::string, std::string> query;
   std::string content_type;
   std::string body;
+  /// Whether it has the credentials, or else came to a loopback address.
+  bool is_trusted = false;
 };
 
 struct Response {
@@ -30,6 +33,12 @@ struct ServerOptions {
   std::string address;
   /// Passwords by user, for Basic authentication. Without any, the address must be loopback.
   std::map<std::string, std::string> users;
+  /// Allows any address without users. Requests to one that is not loopback are not trusted.
+  bool admits_strangers = false;
+  /// Those that anyone may ask for.
+  std::set<std::string> open_paths;
+  /// Those that a link on another site may lead to.
+  std::set<std::string> linkable_paths;
   size_t max_body_bytes = 0;
   /// Called on several threads at once.
   std::function<Response(const Request&)> answer;
@@ -38,7 +47,8 @@ struct ServerOptions {
 };
 
 /// Serves HTTP on threads of its own while it lives. It refuses callers without the credentials,
-/// and whatever a web page of another site makes a browser ask.
+/// and whatever a web page of another site makes a browser ask. A request that is slow to arrive
+/// is dropped, and delays neither others nor the end.
 class Server {
  public:
   /// Binds the address, but answers nothing before `Serve`. A failure is a configuration fault.

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "base/log_setup.h"
 #include "base/text.h"
 #include "kafka/login.h"
 #include "tailrace/base/clock.h"
@@ -48,7 +49,6 @@ arrow::Result<std::unique_ptr<Client>> Client::Make(rd_kafka_type_t type,
   std::unique_ptr<Client> client(new Client());
   client->owner_ = owner;
   client->brokers_ = options.brokers;
-  client->debugging_ = options.properties.contains("debug");
   rd_kafka_conf_set_opaque(conf.get(), client.get());
   rd_kafka_conf_set_log_cb(conf.get(), OnLog);
   rd_kafka_conf_t* released = conf.release();
@@ -66,7 +66,7 @@ Client::~Client() {
 
 void Client::OnLog(const rd_kafka_t* handle, int level, const char* facility, const char* text) {
   auto& client = *static_cast<Client*>(rd_kafka_opaque(handle));
-  if (client.debugging_) Log(LogLevel::kInfo, fmt::format("librdkafka {}: {}", facility, text));
+  LogKafkaLine(level, facility, text);
   // Trouble is told once, by whichever call it holds up, instead of once per thread and attempt.
   const std::string_view kind = facility;
   if (kind != "FAIL" && kind != "OIDC") return;

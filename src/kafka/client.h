@@ -74,7 +74,6 @@ class Client {
   rd_kafka_t* handle_ = nullptr;
   void* owner_ = nullptr;
   std::string brokers_;
-  bool debugging_ = false;
   mutable std::mutex mutex_;
   std::string last_trouble_;
   std::string refusal_;

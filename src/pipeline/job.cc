@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/log_setup.h"
 #include "base/text.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/connect/takeover.h"
@@ -42,6 +43,7 @@ class PipelineJob::State {
 
   arrow::Status Run(const std::stop_token& stop) {
     const std::stop_callback forward(stop, [this] { stop_.request_stop(); });
+    const LogSource source(spec_.connector ? ShownName() : "");
     arrow::Status status = Prepare();
     std::optional<LakeUpkeep> upkeep;
     if (status.ok() && lake_) upkeep.emplace(lake_, *spec_.lake);
@@ -188,6 +190,7 @@ class PipelineJob::State {
   }
 
   void RunStage(Stage& stage) {
+    const LogSource source(ShownName() + "/" + stage.spec.name);
     const arrow::Status status = Catching([&] { return stage.runner->Run(stop_.get_token()); });
     if (status.ok() && !stage.spec.to_lake) topics_done_ = stage.runner->done();
     std::unique_ptr<Runner> runner;

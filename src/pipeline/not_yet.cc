@@ -22,7 +22,6 @@ const std::vector<Feature>& Features() {
       {"showing and replaying rejects",
        "Query the table tailrace_rejects, or tail the topic <name>-rejects",
        {{kVerb, {"rejects"}}}},
-      {"monitoring", "Leave it out", {{kFlag, {"ingest --http", "run --http"}}}},
   };
   return features;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "base/log_setup.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
@@ -30,7 +31,9 @@ Publisher::~Publisher() {
 void Publisher::Start(std::shared_ptr<Commit> commit, StageState::Checkpoint checkpoint,
                       Published what) {
   published_ = std::move(what);
-  auto publish = [this, sealed = std::move(commit), checkpoint = std::move(checkpoint)]() mutable {
+  auto publish = [this, stage = LogSource::Current(), sealed = std::move(commit),
+                  checkpoint = std::move(checkpoint)]() mutable {
+    const LogSource source(stage);
     const auto commit = std::move(sealed);  // Gone before the task is seen to end.
     const Positions& next = published_->next;
     const int64_t began_ms = options_.clock->SteadyMs();

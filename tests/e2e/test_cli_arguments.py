@@ -42,7 +42,7 @@ def test_version_and_help(tailrace):
     assert "name a verb" in tailrace.run(exit_code=2).stderr
 
 
-@pytest.mark.parametrize("words", ["rejects", "ingest --http", "run --http"])
+@pytest.mark.parametrize("words", ["rejects"])
 def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
     assert (
         f'"{words}" is not supported yet' in tailrace.run(*words.split(), "x", exit_code=2).stderr

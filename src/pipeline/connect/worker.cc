@@ -185,7 +185,9 @@ std::map<std::string, ConnectorStatus> Worker::connectors() {
   std::map<std::string, ConnectorStatus> all;
   for (const auto& [name, slot] : slots_) {
     slot->NoteTopics();
-    if (slot->exists) all[name] = slot->status;
+    if (!slot->exists) continue;
+    all[name] = slot->status;
+    if (slot->job) all[name].metrics = slot->job->metrics();
   }
   return all;
 }

@@ -27,6 +27,8 @@ struct ConnectorStatus {
   std::string failure;
   /// Those that it has committed records of.
   std::set<std::string> topics;
+  /// Those of its task here, while that runs.
+  JobMetrics metrics;
 };
 
 /// Runs every connector in its group's log, each as a pipeline on threads of its own. Thread-safe.
