@@ -211,6 +211,8 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Take(const std::vector<TopicPartition>& partitions) {
+    // The group refuses offsets while it rebalances, and no later commit need follow.
+    Mirror(positions(), 0);
     if (partitions.empty()) watch_->NoteAssigned();
     if (partitions.empty()) return Restore({}) & consumer_.Assign({});
     ARROW_ASSIGN_OR_RAISE(const Positions claimed, inputs_->Claim(partitions));
