@@ -2,16 +2,17 @@
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
 from testbed.kafka import Kafka
-from testbed.waiting import wait_for_server
+from testbed.waiting import PATIENCE_S, wait_for_server
 
 # Where the Makefile puts what it fetches and builds for the environment.
 SHARE = Path(sys.prefix) / "share" / "tailrace"
@@ -22,11 +23,29 @@ QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 FULL_SPEED = ("-Xmx1g", "-XX:+UseSerialGC")
 
 
-def free_ports(count: int) -> list[int]:
-    """Returns distinct loopback ports on which nothing listens."""
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+# Below the ports that the system gives to outgoing connections and to those who ask for port 0.
+PORTS = range(12_000, 22_000)
+_claims: list[socket.socket] = []
+
+
+def claim_port(port: int) -> bool:
+    """Whether a loopback port is free. If so, no other claim gets it while this process lives."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)  # The UDP port of that number is the lock.
+    try:
+        claim.bind(("127.0.0.1", port))
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True
+
+
+def free_ports(count: int, fits: Callable[[int], bool] = lambda _: True) -> list[int]:
+    """Returns claimed ports, which stay free while their server starts or is down."""
+    shuffled = random.SystemRandom().sample(PORTS, len(PORTS))
+    claimed = (port for port in shuffled if claim_port(port) and fits(port))
+    return [next(claimed) for _ in range(count)]
 
 
 class Broker:
@@ -59,6 +78,9 @@ class Broker:
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 500,
+            # A killed writer's transaction then holds readers up no longer than its timeout.
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
+            "log.cleaner.dedupe.buffer.size": 16 << 20,
             # As on most real clusters, and so that a misspelt topic fails its test.
             "auto.create.topics.enable": "false",
             # Records with old timestamps stay.
@@ -101,7 +123,7 @@ class Broker:
         """Shuts the broker down in good order."""
         if self._process:
             self._process.terminate()
-            self._process.wait(timeout=120)
+            self._process.wait(PATIENCE_S)
 
     def kill(self) -> None:
         """Ends the broker as a crash would."""

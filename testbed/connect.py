@@ -1,6 +1,7 @@
 """One Kafka Connect worker on loopback, with Debezium's connector for PostgreSQL."""
 
 import json
+import re
 import subprocess
 import urllib.error
 import urllib.request
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from testbed.broker import JAVA, QUICK_START, SHARE, free_ports
-from testbed.waiting import wait_for_server, wait_until
+from testbed.waiting import PATIENCE_S, wait_for_server, wait_until
 
 JARS = SHARE / "connect"
 PLUGINS = SHARE / "connect-plugins"
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+
+# A worker refuses in these words while it rebalances or stops a task, having changed nothing.
+BUSY = re.compile("rebalance|stale configuration|haven't stopped completely")
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -44,6 +48,12 @@ class ConnectWorker:
             "status.storage.partitions": 1,
             "plugin.path": ",".join(map(str, [PLUGINS, *plugins])),
             "plugin.discovery": "service_load",
+            # A worker that is starved must not leave its group and start its tasks again.
+            "session.timeout.ms": PATIENCE_S * 1000,
+            "rebalance.timeout.ms": PATIENCE_S * 1000,
+            "task.shutdown.graceful.timeout.ms": PATIENCE_S * 1000,
+            "offset.flush.timeout.ms": PATIENCE_S * 1000,
+            "scheduled.rebalance.max.delay.ms": 0,
         }
         for store in ("config", "offset", "status"):
             properties[f"{store}.storage.topic"] = f"{name}-{store}"
@@ -53,12 +63,21 @@ class ConnectWorker:
         self._properties.write_text("".join(lines))
 
     def call(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        """Returns the status of the reply, and its JSON or None."""
+        """Returns the status of the reply, and its JSON or None, once the worker is not busy."""
+
+        def answer() -> tuple[int, Any] | None:
+            status, reply = self._call_once(method, path, body)
+            is_busy = status in (409, 500) and BUSY.search(reply.get("message") or "")
+            return None if is_busy else (status, reply)
+
+        return wait_until(answer, f"Kafka Connect to take {method} {path}")
+
+    def _call_once(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
-            reply = _DIRECT.open(request, timeout=120)
+            reply = _DIRECT.open(request, timeout=PATIENCE_S)
         except urllib.error.HTTPError as refusal:
             reply = refusal
         with reply:
@@ -76,7 +95,7 @@ class ConnectWorker:
                 raise RuntimeError(tasks[0]["trace"])
             return bool(tasks) and tasks[0]["state"] == "RUNNING"
 
-        wait_until(running, f"connector {name} to run; see {self.log}", timeout=180)
+        wait_until(running, f"connector {name} to run; see {self.log}")
 
     def __enter__(self) -> Self:
         if not JARS.is_dir():
@@ -93,7 +112,7 @@ class ConnectWorker:
 
     def _serves(self) -> bool:
         try:
-            return self.call("GET", "/health")[0] == 200
+            return self._call_once("GET", "/health")[0] == 200
         except (OSError, ValueError):
             return False
 

@@ -20,12 +20,10 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, MemberDescription, OffsetSpec
 from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from testbed.waiting import wait_until
-
-TIMEOUT_S = 120
+from testbed.waiting import PATIENCE_S, wait_until
 
 # What a broker may answer while it starts, loads a coordinator or takes over a partition.
 PASSING_ERRORS = {
@@ -73,7 +71,7 @@ def unique_name(prefix: str = "t") -> str:
 
 def retrying[T](call: Callable[[], T], *also: int) -> T:
     """Repeats `call` while it fails in a way that passes, or with one of the codes `also`."""
-    deadline = time.monotonic() + TIMEOUT_S
+    deadline = time.monotonic() + PATIENCE_S
     while True:
         try:
             return call()
@@ -102,6 +100,7 @@ class Writer:
     """A producer whose `produce` returns once the broker has every record."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
+        self.topics: set[str] = set()  # Those that it has written to.
         self.producer = Producer(
             {
                 "enable.idempotence": True,
@@ -114,6 +113,7 @@ class Writer:
 
     def produce(self, topic: str, records: Iterable[object], partition: int | None = None) -> None:
         """Takes Records or bare values. `partition` is for those that name none."""
+        self.topics.add(topic)
         errors: list[KafkaError] = []
 
         def delivered(error: KafkaError | None, _: Message) -> None:
@@ -139,7 +139,7 @@ class Writer:
             raise KafkaException(errors[0])
 
     def _flush(self) -> None:
-        if unsent := self.producer.flush(TIMEOUT_S):
+        if unsent := self.producer.flush(PATIENCE_S):
             raise TimeoutError(f"{unsent} records were not acknowledged")
 
 
@@ -151,8 +151,15 @@ class Kafka:
     def __init__(self, address: str) -> None:
         self.address = address
         self.args = ["--brokers", address]
-        self.client_config: dict[str, Any] = {"bootstrap.servers": address, "log_level": 2}
+        self.client_config: dict[str, Any] = {
+            "bootstrap.servers": address,
+            "log_level": 2,
+            "reconnect.backoff.max.ms": 500,
+        }
         self.admin = AdminClient(self.client_config)
+        # Kept because a new one waits half a second for its id; dropped when a topic changes.
+        self._writer: Writer | None = None
+        self._open_transactions = 0
 
     def wait_for_coordinators(self) -> None:
         """Has the broker load its coordinators, which it otherwise does for their first client."""
@@ -160,13 +167,13 @@ class Kafka:
         self._transactional_writer()
 
     def topics(self) -> set[str]:
-        return set(retrying(lambda: self.admin.list_topics(timeout=TIMEOUT_S)).topics)
+        return set(retrying(lambda: self.admin.list_topics(timeout=PATIENCE_S)).topics)
 
     def partitions(self, topic: str) -> list[int]:
         """Returns none of a topic that does not exist."""
 
         def ask() -> list[int]:
-            found = self.admin.list_topics(topic, timeout=TIMEOUT_S).topics[topic]
+            found = self.admin.list_topics(topic, timeout=PATIENCE_S).topics[topic]
             if found.error and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 raise KafkaException(found.error)
             return sorted(found.partitions)
@@ -187,6 +194,7 @@ class Kafka:
 
     def grow_topic(self, topic: str, partitions: int) -> None:
         """Returns once the topic has that many partitions, each with a leader."""
+        self._writer = None
         request = NewPartitions(topic, partitions)
         self._change(
             lambda: self.admin.create_partitions([request])[topic], KafkaError.INVALID_PARTITIONS
@@ -194,6 +202,7 @@ class Kafka:
         self._wait_for_leaders(topic, partitions)
 
     def delete_topic(self, topic: str) -> None:
+        self._writer = None
         self._change(
             lambda: self.admin.delete_topics([topic])[topic], KafkaError.UNKNOWN_TOPIC_OR_PART
         )
@@ -241,6 +250,49 @@ class Kafka:
         """Whether no transaction is open. A commit returns a moment before its records show."""
         return self.end_offsets(topic, IsolationLevel.READ_COMMITTED) == self.end_offsets(topic)
 
+    def settle(self, *topics: str) -> None:
+        """Waits for the outcome of each transaction that has written to the topics so far.
+
+        Within a `transaction` block it returns at once, since that one cannot end.
+        """
+        for topic in () if self._open_transactions else topics:
+            self._wait_for_stable(topic, self.end_offsets(topic))
+
+    def _wait_for_stable(self, topic: str, ends: Mapping[int, int]) -> None:
+        def reached() -> bool:
+            stable = self.end_offsets(topic, IsolationLevel.READ_COMMITTED)
+            return all(stable[partition] >= end for partition, end in ends.items())
+
+        wait_until(reached, f"the transactions in {topic} to end", interval=0.02)
+
+    def members(self, group: str) -> list[MemberDescription]:
+        """Returns none of a group that does not exist."""
+
+        def ask() -> list[MemberDescription]:
+            try:
+                return list(self.admin.describe_consumer_groups([group])[group].result().members)
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                    raise
+                return []
+
+        return retrying(ask)
+
+    def wait_for_no_members(self, group: str) -> None:
+        """A process that has ended stays a member until it is heard to leave, or times out."""
+        wait_until(lambda: not self.members(group), f"group {group} to be empty")
+
+    def delete_group(self, group: str) -> None:
+        self.wait_for_no_members(group)
+        self._change(
+            lambda: self.admin.delete_consumer_groups([group])[group], KafkaError.GROUP_ID_NOT_FOUND
+        )
+
+    def settings(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource("topic", topic)
+        entries = retrying(lambda: self.admin.describe_configs([resource])[resource].result())
+        return {name: entry.value for name, entry in entries.items()}
+
     def group_offsets(self, group: str, topic: str) -> dict[int, int]:
         """Returns the next offset of each partition that the group has committed."""
         wanted = [TopicPartition(topic, p) for p in self.partitions(topic)]
@@ -248,7 +300,7 @@ class Kafka:
 
     def _committed(self, group: str, wanted: list[TopicPartition]) -> list[TopicPartition]:
         with self.consumer(group) as consumer:
-            return retrying(lambda: _checked(consumer.committed(wanted, timeout=TIMEOUT_S)))
+            return retrying(lambda: _checked(consumer.committed(wanted, timeout=PATIENCE_S)))
 
     def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Commits for a group that has no members."""
@@ -264,22 +316,31 @@ class Kafka:
         config: Mapping[str, Any] | None = None,
     ) -> None:
         """As `Writer.produce`, with librdkafka properties in `config`."""
-        Writer({**self.client_config, **(config or {})}).produce(topic, records, partition)
+        if config:
+            writer = Writer({**self.client_config, **config})
+        else:
+            writer = self._writer = self._writer or Writer(self.client_config)
+        writer.produce(topic, records, partition)
 
     @contextlib.contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[Writer]:
-        """Holds a transaction open for the block, then commits or aborts it."""
+        """Holds a transaction open for the block, then commits or aborts it, and `settle`s."""
         writer = self._transactional_writer()
         writer.producer.begin_transaction()
-        yield writer
+        self._open_transactions += 1
+        try:
+            yield writer
+        finally:
+            self._open_transactions -= 1
         finish = writer.producer.commit_transaction if commit else writer.producer.abort_transaction
-        retrying(lambda: finish(TIMEOUT_S))
+        retrying(lambda: finish(PATIENCE_S))
+        self.settle(*writer.topics)
 
     def _transactional_writer(self) -> Writer:
         # The broker aborts a transaction at its timeout, however slow the machine is.
         config = {"transactional.id": unique_name("txn"), "transaction.timeout.ms": 900_000}
         writer = Writer({**self.client_config, **config})
-        retrying(lambda: writer.producer.init_transactions(TIMEOUT_S))
+        retrying(lambda: writer.producer.init_transactions(PATIENCE_S))
         return writer
 
     def consumer(self, group: str = "unused", config: Mapping[str, Any] | None = None) -> Consumer:
@@ -296,13 +357,15 @@ class Kafka:
             }
         )
 
-    def scan(self, topic: str, timeout: float = TIMEOUT_S) -> Iterator[Message]:
+    def scan(self, topic: str, timeout: float = PATIENCE_S) -> Iterator[Message]:
         """Yields committed messages, up to the end or the first open transaction."""
         unfinished = set(self.partitions(topic))
         if not unfinished:
             raise LookupError(f"there is no topic {topic}")
         deadline = time.monotonic() + timeout
         with self.consumer(config={"enable.partition.eof": True}) as consumer:
+            # Without a leader at hand, it would look for the first offset half a second later.
+            retrying(lambda: consumer.list_topics(topic, timeout=PATIENCE_S))
             consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in unfinished])
             while unfinished:
                 if time.monotonic() > deadline:
@@ -316,7 +379,8 @@ class Kafka:
                         raise KafkaException(error)
 
     def read(self, topic: str) -> list[Record]:
-        """Returns what `scan` yields, by partition and offset, with keys and values as bytes."""
+        """Settles, and returns what `scan` yields by partition and offset, as bytes."""
+        self.settle(topic)
         records = [
             Record(
                 value=message.value(),

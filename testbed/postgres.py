@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from testbed.broker import free_ports
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE_S, wait_until
 
 BIN = Path(sys.prefix) / "bin"
 
@@ -42,7 +42,9 @@ class Postgres:
         """Runs statements, each in its own transaction unless they say otherwise."""
         flags = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"]
         command = [str(BIN / "psql"), *flags, self.conninfo(database)]
-        done = subprocess.run(command, input=sql, capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            command, input=sql, capture_output=True, text=True, timeout=PATIENCE_S
+        )
         if done.returncode != 0:
             raise RuntimeError(f"{sql[:1000]}\n{done.stderr}")
         return done.stdout
@@ -90,7 +92,7 @@ class Postgres:
             return subprocess.run([BIN / "pg_isready", "-q", "-d", self.conninfo()]).returncode == 0
 
         try:
-            wait_until(ready, f"PostgreSQL to start; see {self.log}", timeout=180)
+            wait_until(ready, f"PostgreSQL to start; see {self.log}")
         except BaseException:
             self.kill()
             raise
@@ -111,7 +113,7 @@ class Postgres:
     def _end(self, number: int) -> None:
         if self._process:
             self._process.send_signal(number)
-            self._process.wait(timeout=120)
+            self._process.wait(PATIENCE_S)
 
     def __enter__(self) -> Self:
         self.start()

@@ -5,11 +5,11 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Self
 
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE_S, wait_until
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "release"
@@ -55,7 +55,15 @@ class Process:
     def signal(self, number: int) -> None:
         self._popen.send_signal(number)
 
-    def wait(self, exit_code: int | None = 0, timeout: float = 60) -> Self:
+    def freeze(self) -> None:
+        """Returns once every thread has stopped. `thaw` lets them go on."""
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def thaw(self) -> None:
+        self.signal(signal.SIGCONT)
+
+    def wait(self, exit_code: int | None = 0, timeout: float = PATIENCE_S) -> Self:
         """Fails unless the process ends in time with `exit_code`; None accepts any."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(timeout)
@@ -65,20 +73,35 @@ class Process:
             raise AssertionError(f"exit code {self.returncode}, not {exit_code}: {self}")
         return self
 
-    def wait_for_output(self, text: str, timeout: float = 60) -> None:
-        """Fails unless `text` appears on standard output or standard error in time."""
+    def wait_for_output(self, text: str, timeout: float = PATIENCE_S, times: int = 1) -> None:
+        """Fails unless `text` appears that often on standard output or standard error in time."""
 
         def seen() -> bool:
             ended = self.returncode is not None
-            found = text in self.stdout or text in self.stderr
+            found = self.stdout.count(text) + self.stderr.count(text) >= times
             if ended and not found:
                 raise AssertionError(f"ended without printing {text!r}: {self}")
             return found
 
         wait_until(seen, f"the output {text!r}", timeout=timeout)
 
-    def stop(self, exit_code: int | None = 0, timeout: float = 60) -> Self:
-        """Sends SIGTERM, then does as `wait`."""
+    @contextlib.contextmanager
+    def printing(self, text: str) -> Iterator[None]:
+        """After the block, waits for `text` to have appeared once more than before it."""
+        before = self.stdout.count(text) + self.stderr.count(text)
+        yield
+        self.wait_for_output(text, times=before + 1)
+
+    def _handles(self, number: int) -> bool:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return bool(int(status.partition("SigCgt:")[2].split()[0], 16) >> (number - 1) & 1)
+
+    def stop(self, exit_code: int | None = 0, timeout: float = PATIENCE_S) -> Self:
+        """Sends SIGTERM, then does as `wait`. For exit code 0, there must first be a handler."""
+        if exit_code == 0:
+            wait_until(
+                lambda: self.returncode is not None or self._handles(signal.SIGTERM), "a handler"
+            )
         self.signal(signal.SIGTERM)
         return self.wait(exit_code, timeout)
 
@@ -124,7 +147,7 @@ class Program:
         self,
         *args: object,
         exit_code: int | None = 0,
-        timeout: float = 60,
+        timeout: float = PATIENCE_S,
         stdin: str | bytes = b"",
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,

@@ -14,7 +14,7 @@ from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
 from testbed.broker import JAVA, QUICK_START, SHARE, free_ports
-from testbed.waiting import wait_for_server
+from testbed.waiting import PATIENCE_S, wait_for_server
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -28,7 +28,7 @@ class Registry:
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
         request = urllib.request.Request(self.url + path, data, headers, method=method)
-        with _DIRECT.open(request, timeout=60) as reply:
+        with _DIRECT.open(request, timeout=PATIENCE_S) as reply:
             return json.load(reply)
 
     def register(self, subject: str, schema: object, kind: str = "AVRO", **more: object) -> bytes:

@@ -1,8 +1,6 @@
 """One S3 server, SeaweedFS, on loopback."""
 
 import os
-import random
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,24 +8,11 @@ from typing import Self
 
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
+from testbed.broker import claim_port, free_ports
 from testbed.waiting import wait_for_server
 
 # Each of the server's four parts also listens this far above its port.
 GRPC_OFFSET = 10_000
-
-
-def free_port_run(count: int) -> range:
-    """Returns free ports whose gRPC twins are free too, below those that the system hands out."""
-    while True:
-        first = random.SystemRandom().randrange(12_000, 22_000)
-        ports = range(first, first + count)
-        try:
-            for port in ports:
-                for twin in (port, port + GRPC_OFFSET):
-                    socket.create_server(("127.0.0.1", twin)).close()
-        except OSError:
-            continue
-        return ports
 
 
 class S3:
@@ -39,7 +24,7 @@ class S3:
     secret_access_key = "s3-secret-of-the-tests"
 
     def __init__(self, directory: Path) -> None:
-        self._ports = free_port_run(4)
+        self._ports = free_ports(4, lambda port: claim_port(port + GRPC_OFFSET))
         self.port = self._ports[0]
         self.endpoint = f"127.0.0.1:{self.port}"
         self.log = directory / "s3.log"

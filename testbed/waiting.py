@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+# The bound on every wait. Only a hang should reach it, however busy the machine is.
+PATIENCE_S = 240
+
 
 def wait_until[T](
     probe: Callable[[], T | None],
     what: str = "a condition",
     *,
-    timeout: float = 60,
+    timeout: float = PATIENCE_S,
     interval: float = 0.1,
 ) -> T:
     """Returns the first true value of `probe`, or raises TimeoutError after `timeout` seconds."""
@@ -33,7 +36,7 @@ def wait_for_server(
         return serves()
 
     try:
-        wait_until(ready, f"{name} to start; see {log}", timeout=180, interval=0.2)
+        wait_until(ready, f"{name} to start; see {log}", interval=0.2)
     except BaseException:
         process.kill()
         process.wait()

@@ -32,7 +32,7 @@ ClientOptions Client() {
 }
 
 void Until(const std::function<bool()>& step) {
-  const int64_t deadline_ms = SystemClock().SteadyMs() + 60'000;
+  const int64_t deadline_ms = SystemClock().SteadyMs() + 240'000;
   while (!step()) {
     if (SystemClock().SteadyMs() > deadline_ms) throw std::runtime_error("timed out");
   }
@@ -155,7 +155,7 @@ class RunnerTest : public testing::Test {
 
   void Create(const std::string& topic, int partitions,
               const std::map<std::string, std::string>& settings = {}) {
-    Ok(cluster_->CreateTopic(topic, partitions, settings));
+    Ok(waiter_.Retry([&] { return cluster_->CreateTopic(topic, partitions, settings); }));
     Until([&] { return cluster_->OffsetsAt({{topic, partitions - 1}}, kLatestTime).ok(); });
   }
 
@@ -168,7 +168,9 @@ class RunnerTest : public testing::Test {
   /// The committed records of partition 0, once no transaction is open there.
   Records Committed(const std::string& topic) {
     const TopicPartition partition{topic, 0};
-    const int64_t end = Ok(cluster_->OffsetsAt({partition}, kLatestTime)).at(partition);
+    const int64_t end = Ok(waiter_.RetryFor([&] {
+                          return cluster_->OffsetsAt({partition}, kLatestTime);
+                        })).at(partition);
     const auto consumer = Ok(MakeConsumer(Client(), {.group = "unused"}));
     Ok(consumer->Assign({{partition, 0}}));
     RecordsBuilder all;
@@ -263,7 +265,10 @@ TEST_F(RunnerTest, OneCycleCommitsOnePartitionFromAGivenOffset) {
   });
   EXPECT_EQ(stage.runner->positions().at(first_).next_offset, 5);
   EXPECT_THAT(Output(), ElementsAre(R"({"n":2})", R"({"n":4})"));
-  EXPECT_EQ(Ok(cluster_->ReadGroup(name_, {})).at(first_).next_offset, 5);
+  Until([&] {
+    const auto group = cluster_->ReadGroup(name_, {});
+    return group.ok() && group->contains(first_) && group->at(first_).next_offset == 5;
+  });
 
   Ok(stage.runner->RunOnce(10));
   EXPECT_EQ(stage.runner->positions().at(first_).next_offset, 5);
@@ -354,8 +359,11 @@ TEST_F(RunnerTest, PoliciesActOnTheBadRecordAlone) {
   EXPECT_EQ(skip_tally.dead_letters, 0);
   EXPECT_THAT(Ok(cluster_->DescribeTopics({name_ + "-rejects"})), IsEmpty());
 
-  Ok(ResetPositions(*cluster_, *Connect().committer, name_, "", Ok(cluster_->DescribeTopics({in_})),
-                    {}));
+  Until([&] { return cluster_->CountMembers(name_).ValueOr(1) == 0; });
+  Ok(waiter_.Retry([&] {
+    ARROW_ASSIGN_OR_RAISE(const auto topics, cluster_->DescribeTopics({in_}));
+    return ResetPositions(*cluster_, *Connect().committer, name_, "", topics, {});
+  }));
   const auto [lettered, letter_tally] = run(BadRecordPolicy::kDeadLetter);
   Ok(lettered);
   EXPECT_EQ(letter_tally.rows_out, 3);

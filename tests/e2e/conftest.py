@@ -27,7 +27,9 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 def kafka(tmp_path_factory):
     """The broker that all tests share, so use unique names and never stop it."""
     if address := os.environ.get("TAILRACE_TEST_BROKERS"):
-        yield Kafka(address)
+        shared = Kafka(address)
+        shared.wait_for_coordinators()
+        yield shared
     else:
         with Broker(tmp_path_factory.mktemp("broker")) as broker:
             yield Kafka(broker.address)
@@ -60,11 +62,30 @@ def postgres(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
+def needs_s3(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "s3" in item.fixturenames or "s3" in parameters.get("lake", "").split("+")
+
+
+def pytest_collection_modifyitems(items):
+    """A file's tests on S3 come last, because its server takes 15 s to warm up."""
+    files = list(dict.fromkeys(item.path for item in items))
+    items.sort(key=lambda item: (files.index(item.path), needs_s3(item)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def start_s3(request, tmp_path_factory):
     """One for each file: an idle SeaweedFS may spin on a core for as long as it is left running."""
-    with S3(tmp_path_factory.mktemp("s3")) as server:
-        yield server.wait()
+    with contextlib.ExitStack() as stack:
+        start = functools.cache(lambda: stack.enter_context(S3(tmp_path_factory.mktemp("s3"))))
+        if any(item.path == request.path and needs_s3(item) for item in request.session.items):
+            start()
+        yield start
+
+
+@pytest.fixture(scope="module")
+def s3(start_s3):
+    return start_s3().wait()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from testbed.broker import JAVA
 from testbed.connect import JARS, JSON_CONVERTER
 from testbed.kafka import unique_name
 from testbed.program import ROOT
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE_S, wait_until
 
 CONNECTOR = "com.inyo.ducklake.connect.DucklakeSinkConnector"
 STRING_CONVERTER = "org.apache.kafka.connect.storage.StringConverter"
@@ -92,8 +92,7 @@ class Sink:
         return self
 
     def produce(self, *records):
-        # Waiting for a producer's id would take longer than most tests.
-        self.kafka.produce(self.topic, records, config={"enable.idempotence": False})
+        self.kafka.produce(self.topic, records)
 
     def verb(self, verb, *flags, **options):
         return self.tailrace.run(verb, self.path, *self.kafka.args, *flags, **options)
@@ -122,7 +121,7 @@ class Sink:
         def at_end():
             return ends.items() <= self.kafka.group_offsets(self.group, self.topic).items()
 
-        wait_until(at_end, f"{self.group} to reach {ends}", timeout=180)
+        wait_until(at_end, f"{self.group} to reach {ends}")
 
 
 class Worker:
@@ -143,7 +142,7 @@ class Worker:
     def call(self, method, path, body=None, headers=None):
         """Returns the status of the reply, and its JSON or None. Bytes are sent as they are."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        connection = http.client.HTTPConnection(self.address, timeout=120)
+        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE_S)
         try:
             connection.request(
                 method, path, data, {"Content-Type": "application/json", **(headers or {})}
@@ -173,7 +172,7 @@ def await_task(worker, name, state):
         tasks = worker.call("GET", f"/connectors/{name}/status")[1].get("tasks")
         return tasks and tasks[0]["state"] == state and tasks[0]
 
-    return wait_until(task, f"{name} to be {state}", timeout=180)
+    return wait_until(task, f"{name} to be {state}")
 
 
 def build_probe(folder):

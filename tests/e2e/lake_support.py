@@ -1,8 +1,6 @@
 """What the tests of the lake share: a way to write to a table, and DuckDB as its judge."""
 
-import contextlib
 import json
-import sqlite3
 
 import pyarrow as pa
 import pytest
@@ -98,12 +96,13 @@ def snapshot(lake):
 def wait_for_rows(lake, count):
     """Waits until this many rows have been inserted into the lake's tables, without DuckDB."""
     total = "SELECT sum(record_count) FROM ducklake_table_stats"
+    wait_until(lambda: lake.poll(total) == [(count,)], f"{count} rows")
 
-    def reached():
-        with contextlib.suppress(RuntimeError, sqlite3.OperationalError):  # No lake yet.
-            return lake.sql(total) == [(count,)]
 
-    wait_until(reached, f"{count} rows")
+def wait_for_offsets(lake, total):
+    """Waits until the lake's positions add up to `total`."""
+    positions = "SELECT sum(next_offset) FROM tailrace_positions"
+    wait_until(lambda: lake.poll(positions) == [(total,)], f"{total} records to be committed")
 
 
 def plain(kind):

@@ -7,7 +7,6 @@ import fastavro
 
 from testbed.kafka import unique_name
 from testbed.protobuf import compile_message
-from testbed.waiting import wait_until
 
 
 def record(name, **fields):
@@ -74,7 +73,6 @@ class Job:
         return self.tailrace.run("run", self.path, "--until-end", "--json", exit_code=exit_code)
 
     def output(self):
-        wait_until(lambda: self.kafka.is_settled(self.out), "the commit to show")
         return self.kafka.read(self.out)
 
 

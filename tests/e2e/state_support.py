@@ -6,7 +6,6 @@ import duckdb
 from cli_support import Pipeline
 
 from testbed.kafka import Record, unique_name
-from testbed.waiting import wait_until
 
 START_MS = 1_700_000_000_000
 WINDOWS = (
@@ -30,12 +29,15 @@ class Stateful(Pipeline):
         self.topic = kafka.create_topic(partitions=partitions)
         self.outputs = {view: unique_name() for view in views}
         delay = "" if "max_delay" in source else 'max_delay = "0s"'
+        # Idleness is the one way in which a slow machine could change results.
+        idle = "" if "idle_after" in source else 'idle_after = "1h"'
         sections = f"""
             [source.s]
             topic = "{self.topic}"
             columns = ["t bigint", "k varchar", "n bigint"]
             time = "t"
             {delay}
+            {idle}
             {source}
             """
         for view, sql in views.items():
@@ -57,10 +59,7 @@ class Stateful(Pipeline):
         self.kafka.produce(self.topic, records)
 
     def records(self, topic):
-        if topic not in self.kafka.topics():
-            return []
-        wait_until(lambda: self.kafka.is_settled(topic), "transactions", interval=0.02)
-        return self.kafka.read(topic)
+        return self.kafka.read(topic) if self.kafka.partitions(topic) else []
 
     def sent(self, view):
         """Every result in the view's topic, as sorted tuples."""

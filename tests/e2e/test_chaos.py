@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import random
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from cli_support import Pipeline
 
 from testbed.kafka import Kafka, Writer
+from testbed.waiting import PATIENCE_S, wait_until
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
 PARTITIONS = 4
@@ -49,9 +49,11 @@ def repeating(step, *, every_s):
 def feeding(kafka, topic):
     """Yields the list of numbers sent, which grows until the block ends."""
     sent = []
-    producer = Writer(kafka.client_config).producer
+    producer = Writer({**kafka.client_config, "message.timeout.ms": 0}).producer
 
     def feed():
+        if len(producer) > 50_000:  # Its queue must not overflow while the broker is down.
+            return
         for n in range(len(sent), len(sent) + 40):
             value = value_of(n)
             text = value if isinstance(value, str) else json.dumps(value)
@@ -60,7 +62,7 @@ def feeding(kafka, topic):
 
     with repeating(feed, every_s=0.02):
         yield sent
-    assert producer.flush(120) == 0
+    assert producer.flush(PATIENCE_S) == 0
 
 
 def torment(tailrace, pipeline, rounds, between=lambda _: None):
@@ -72,9 +74,9 @@ def torment(tailrace, pipeline, rounds, between=lambda _: None):
         victim = rng.randrange(2)
         assert copies[victim].returncode is None
         if number % 2:
-            copies[victim].signal(signal.SIGSTOP)
+            copies[victim].freeze()
             time.sleep(rng.uniform(1, 4))
-            copies[victim].signal(signal.SIGCONT)
+            copies[victim].thaw()
         else:
             copies[victim].kill()
             copies[victim] = tailrace.start("run", pipeline)
@@ -87,7 +89,7 @@ def split(sent):
 
 
 def finish(tailrace, pipeline, copies):
-    tailrace.run("run", pipeline, "--until-end", timeout=120)
+    tailrace.run("run", pipeline, "--until-end")
     for copy in copies:
         copy.stop()
 
@@ -105,23 +107,24 @@ def doubling(topic, output):
         """
 
 
-def test_a_table_gets_every_record_once(tailrace, own_broker, lake, tmp_path):
-    kafka = Kafka(own_broker.address)
+def test_a_table_gets_every_record_once(tailrace, kafka, lake, tmp_path):
     topic = kafka.create_topic(partitions=PARTITIONS)
     sections = f'[source.s]\ntopic = "{topic}"\n[sink.t]\nfrom = "s"\ntable = "t"\n'
     pipeline = Pipeline(tmp_path, kafka.address, sections, lake, 'commit_every = "100ms"')
     pipeline.add_client(QUICK_SESSIONS)
     with feeding(kafka, topic) as sent:
         copies = torment(tailrace, pipeline, rounds=12)
+        # However slow the machine, there are many commits, and `x` has become a fraction.
+        snapshots = "SELECT 1 FROM ducklake_snapshot LIMIT 11"
+        wait_until(lambda: len(lake.poll(snapshots)) > 10 and len(sent) > 8000, "progress")
     finish(tailrace, pipeline, copies)
 
     good, bad = split(sent)
     assert lake.query("SELECT n, x FROM t ORDER BY n") == [(n, value_of(n)["x"]) for n in good]
     assert sorted(value for (value,) in lake.query("SELECT value FROM tailrace_rejects")) == bad
-    assert lake.query("SELECT count(*) FROM lake.snapshots()")[0][0] > 10
 
 
-def test_a_committed_reader_sees_each_result_once(tailrace, own_broker, tmp_path, wait_until):
+def test_a_committed_reader_sees_each_result_once(tailrace, own_broker, tmp_path):
     kafka = Kafka(own_broker.address)
     topic, output = (kafka.create_topic(partitions=PARTITIONS) for _ in range(2))
     pipeline = Pipeline(tmp_path, kafka.address, doubling(topic, output))
@@ -136,7 +139,6 @@ def test_a_committed_reader_sees_each_result_once(tailrace, own_broker, tmp_path
     finish(tailrace, pipeline, copies)
 
     rejects = f"{pipeline.name}-rejects"
-    wait_until(lambda: kafka.is_settled(output) and kafka.is_settled(rejects), "transactions")
     good, bad = split(sent)
     seen = collections.Counter(record.json()["twice"] for record in kafka.read(output))
     assert seen == collections.Counter(2 * n for n in good)

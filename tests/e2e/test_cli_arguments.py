@@ -191,7 +191,7 @@ def test_the_verbs_that_end_do_not_wait_for_a_broker(tailrace, tmp_path, lake, n
         tailrace.start("produce", "t", "-b", no_broker, stdin="{}"),
     ]
     for process in started:
-        assert no_broker in process.wait(exit_code=1, timeout=30).stderr
+        assert no_broker in process.wait(exit_code=1).stderr
     assert "Nothing was sent" in started[-1].stderr
 
 

@@ -45,7 +45,7 @@ def test_demo_of_an_empty_file_says_so(tailrace, tmp_path):
 
 def test_the_kept_broker_serves_the_other_verbs(tailrace, lake, tmp_path):
     demo = tailrace.start("demo", "--input", "-", "--keep", "--json", stdin='{"n": 1}')
-    demo.wait_for_output("brokers")
+    demo.wait_for_output('"brokers"')
     brokers = ["--brokers", json.loads(demo.stdout)["brokers"]]
 
     tailrace.run("produce", "events", *brokers, stdin='{"n": 2}')

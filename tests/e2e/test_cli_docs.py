@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from testbed.kafka import Kafka
 from testbed.program import BUILD, ROOT
 
 # A block is a file if the line before it ends with the file's name.
@@ -18,6 +19,7 @@ def pattern_of(shown: str) -> str:
 
 def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_path):
     # A broker of its own lets the pages use plain names for topics.
+    kafka = Kafka(own_broker.address)
     shell = program(Path("/bin/bash"))
     env = {"PATH": f"{BUILD}:{os.environ['PATH']}"}
     for page in [
@@ -47,4 +49,6 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
             for command, shown in COMMAND.findall(body):
                 printed = shell.run("-o", "pipefail", "-c", command, env=env).stdout
                 assert re.fullmatch(pattern_of(shown), printed, re.DOTALL), command
+                if "tailrace run" in command:
+                    kafka.settle(*kafka.topics())  # People type more slowly than commits show.
     assert len(shell.processes) > 10

@@ -1,20 +1,20 @@
 """`ingest`, `run`, `offsets` and `preview`, and each key of the pipeline file, on real Kafka."""
 
-import contextlib
 import gzip
 import json
 import os
 import pty
 import signal
-import sqlite3
 import subprocess
+import time
 
 import pyarrow as pa
 import pytest
 from cli_support import Pipeline, counts, filled_topic
 
-from testbed.kafka import Record
+from testbed.kafka import Record, retrying
 from testbed.lake import Lake
+from testbed.waiting import PATIENCE_S
 
 
 @pytest.fixture
@@ -337,11 +337,15 @@ def test_commit_every(tailrace, kafka, lake, pipeline, wait_until):
     topic = filled_topic(kafka, ids(1))
     file = pipeline(table_from(topic), lake, 'commit_every = "50ms"')
     running = tailrace.start("run", file, "--json")
-    for count in (1, 2, 3, 4):
-        # Under the default of 10 s, this would time out.
-        wait_until(lambda n=count: kafka.group_offsets(file.name, topic) == {0: n}, timeout=8)
+    commits = PATIENCE_S // 10 + 2
+    deadline = time.monotonic() + PATIENCE_S  # The default of 10 s could not meet it.
+    for count in range(1, commits + 1):
+        wait_until(
+            lambda n=count: kafka.group_offsets(file.name, topic) == {0: n},
+            timeout=deadline - time.monotonic(),
+        )
         kafka.produce(topic, ids(1, count))
-    assert json.loads(running.stop().stdout)["commits"] >= 4
+    assert json.loads(running.stop().stdout)["commits"] >= commits
 
 
 def test_a_terminal_shows_progress_and_ctrl_c_commits(tailrace, kafka, lake, pipeline, wait_until):
@@ -364,7 +368,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_commits(tailrace, kafka, lake, pip
             kafka.produce(topic, ids(1234, 1))
             wait_until(lambda: shows(b"1,235 records read"))
             process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 0
+            assert process.wait(PATIENCE_S) == 0
         finally:
             process.kill()
             os.close(screen)
@@ -379,13 +383,13 @@ def test_signals_while_a_commit_is_stuck(
     files = [pipeline(table_from(topic, name=name), lake, 'commit_every = "50ms"') for name in "ab"]
     patient, hasty = (tailrace.start("run", file, "--summary", file.name) for file in files)
     wait_until(lambda: all(kafka.group_offsets(file.name, topic) == {0: 1} for file in files))
-    with contextlib.closing(sqlite3.connect(lake.catalog_path)) as catalog:
-        catalog.execute("BEGIN EXCLUSIVE")
-        kafka.produce(topic, ids(1, 1))
-        for process in (patient, hasty):
-            process.wait_for_output("waiting")
-        patient.signal(signal.SIGTERM)  # Two at once, as `timeout` sends them.
+    with lake.locked():
+        with patient.printing("is locked"), hasty.printing("is locked"):
+            kafka.produce(topic, ids(1, 1))
+        patient.freeze()  # So that it gets two at once, as `timeout` sends them.
+        patient.signal(signal.SIGTERM)
         patient.signal(signal.SIGINT)
+        patient.thaw()
         wait_until(lambda: hasty.signal(signal.SIGINT) or hasty.returncode is not None)
         assert hasty.returncode == 130
         assert "read again" in patient.wait().stderr
@@ -500,7 +504,7 @@ def test_preview_shows_each_sink_and_writes_nothing(tailrace, kafka, lake, pipel
 
     assert not lake.catalog_path.exists()
     assert not [name for name in kafka.topics() if name.startswith((file.name, out))]
-    groups = kafka.admin.list_consumer_groups().result(30).valid
+    groups = retrying(lambda: kafka.admin.list_consumer_groups().result()).valid
     assert not [group for group in groups if group.group_id.startswith(file.name)]
 
 

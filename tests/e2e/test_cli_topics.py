@@ -10,6 +10,7 @@ import pytest
 from cli_support import filled_topic, json_lines
 
 from testbed.kafka import Record
+from testbed.waiting import PATIENCE_S
 
 # Each of these would change if it were given a type and printed again.
 EXACT = '{"n":123456789012345678901234567890123456789012,"f":1.10,"t":"2026-01-01 00:00:00+01:00"}'
@@ -91,8 +92,11 @@ def test_tail_minds_where_its_output_goes(tailrace, kafka):
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "wb") as closed, open("/dev/full", "wb") as full:
-        assert subprocess.run([*command, "--follow"], stdout=closed, timeout=30).returncode == 0
-        assert subprocess.run(command, stdout=full, timeout=30).returncode == 1
+        assert (
+            subprocess.run([*command, "--follow"], stdout=closed, timeout=PATIENCE_S).returncode
+            == 0
+        )
+        assert subprocess.run(command, stdout=full, timeout=PATIENCE_S).returncode == 1
 
 
 def test_produce_sends_lines_as_they_are(tailrace, kafka, tmp_path):

@@ -8,7 +8,6 @@ import random
 import re
 
 import pytest
-from confluent_kafka import TopicPartition
 from connect_support import (
     BYTES_CONVERTER,
     CONNECTOR,
@@ -38,7 +37,7 @@ CLOCK = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
 @pytest.fixture(scope="module")
 def real(kafka, tmp_path_factory):
     folder = tmp_path_factory.mktemp("connect")
-    settings = {"offset.flush.interval.ms": 200, "scheduled.rebalance.max.delay.ms": 0}
+    settings = {"offset.flush.interval.ms": 200}
     with ConnectWorker(folder, kafka.address, settings, [build_probe(folder)]) as worker:
         yield worker
 
@@ -265,7 +264,7 @@ def letters_of(kafka, topic):
     """Each dead letter, without what names the connector or words the cause."""
     own = ("connector.name", "exception.class.name", "exception.message", "exception.stacktrace")
     letters = {}
-    for letter in kafka.read(topic) if topic in kafka.topics() else []:
+    for letter in kafka.read(topic) if kafka.partitions(topic) else []:
         headers = {
             name: name.removeprefix("__connect.errors.") in own or value
             for name, value in letter.headers
@@ -314,12 +313,10 @@ def test_records_become_what_connect_makes_of_them(suite, real, kafka, lake, tai
         config
         | {"connector.class": "ProbeSink", "file": probed.as_posix(), dead: f"{name}-theirs"},
     )
-    with kafka.consumer(f"connect-{name}") as consumer:
-        places = [TopicPartition(topic, 0) for topic in topics]
+    for topic in topics:
         wait_until(
-            lambda: all(at.offset == RECORDS for at in consumer.committed(places, timeout=60)),
+            lambda topic=topic: kafka.group_offsets(f"connect-{name}", topic) == {0: RECORDS},
             "Connect to read every record",
-            timeout=180,
         )
     assert real.call("DELETE", f"/connectors/{name}")[0] == 204
     theirs = {}
@@ -330,7 +327,7 @@ def test_records_become_what_connect_makes_of_them(suite, real, kafka, lake, tai
     config |= {f"ducklake.table.{table}.auto-create": "true" for table in [*topics, *theirs]}
     config |= {"name": f"{name}-ours", "connector.class": CONNECTOR, dead: f"{name}-ours"}
     (tmp_path / "ours.json").write_text(json.dumps(config | lake_keys(lake)))
-    tailrace.run("run", "ours.json", *kafka.args, "--until-end", timeout=180)
+    tailrace.run("run", "ours.json", *kafka.args, "--until-end")
 
     our_letters, their_letters = (letters_of(kafka, f"{name}-{who}") for who in ("ours", "theirs"))
     assert their_letters
@@ -376,7 +373,7 @@ def conversation(worker, name, config):
         return method, path.replace(config["connector.class"], ""), status, shape(reply)
 
     def await_reply(path, test):
-        wait_until(lambda: test(worker.call("GET", path)[1]), path, timeout=180)
+        wait_until(lambda: test(worker.call("GET", path)[1]), path)
 
     for path in ("/", "/health", "/connector-plugins", "/nowhere", at, f"{at}/status"):
         yield call("GET", path)
@@ -456,8 +453,7 @@ def test_a_takeover_in_mid_stream_with_workers_killed_loses_and_repeats_nothing(
     assert not lake.exists()
 
     assert real.call("PUT", f"/connectors/{ours.name}/stop")[0] == 204
-    describe = kafka.admin.describe_consumer_groups
-    wait_until(lambda: not describe([ours.group])[ours.group].result().members, "the task to go")
+    kafka.wait_for_no_members(ours.group)
     send()
     # The probe stands in for the connector, so what it got is what the table holds.
     lake.query(f"CREATE TABLE t AS SELECT value.id AS id FROM read_json('{probed}')")
@@ -471,7 +467,6 @@ def test_a_takeover_in_mid_stream_with_workers_killed_loses_and_repeats_nothing(
         wait_until(
             lambda before=before: kafka.group_offsets(ours.group, ours.topic) != before,
             "a commit",
-            timeout=180,
         )
         for _ in range(draw.randrange(1, 4)):
             send()

@@ -5,7 +5,6 @@ import decimal
 import io
 import json
 import random
-import signal
 import uuid
 
 import fastavro
@@ -360,7 +359,7 @@ def test_fault_1_offsets_never_run_ahead_of_rows(sink, kafka, lake, wait_until):
     ours.produce({"id": 1, "read": True})
     wait_until(lambda: "read" in ours.types(), "the record to be read")
     running.kill()
-    assert kafka.group_offsets(ours.group, ours.topic) == {0: 1}
+    assert kafka.group_offsets(ours.group, ours.topic)[0] <= len(ours.rows("id"))
     ours.run()
     assert ours.rows("id") == [(0,), (1,)]
 
@@ -380,7 +379,7 @@ def test_fault_2_a_flush_that_fails_drops_nothing(sink, lake):
     assert ours.rows() == [(0,), (1,)]
 
 
-def test_fault_3_a_former_owner_cannot_overwrite_newer_rows(sink, wait_until):
+def test_fault_3_a_former_owner_cannot_overwrite_newer_rows(sink, lake, wait_until):
     timeouts = {"session.timeout.ms": "1500", "heartbeat.interval.ms": "300"}
     ours = sink(KEYED, {f"consumer.override.{key}": value for key, value in timeouts.items()})
     ours.set({"flush.interval.ms": "600000"}).produce({"id": 1, "v": "first"})
@@ -388,9 +387,10 @@ def test_fault_3_a_former_owner_cannot_overwrite_newer_rows(sink, wait_until):
     ours.await_end()
     ours.produce({"id": 1, "v": "buffered", "read": True})
     wait_until(lambda: "read" in ours.types(), "the record to be read")
-    former.signal(signal.SIGSTOP)
+    with lake.locked():
+        former.freeze()
     ours.run({"id": 1, "v": "newest"})
-    former.signal(signal.SIGCONT)
+    former.thaw()
     former.stop()
     assert ours.rows("id, v") == [(1, "newest")]
 

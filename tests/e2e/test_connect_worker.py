@@ -11,6 +11,7 @@ from connect_support import CONNECTOR, VALIDATE, Worker, await_task, errors_of, 
 from lake_support import on
 
 from testbed.kafka import Record, unique_name
+from testbed.waiting import PATIENCE_S
 
 QUICK = {"flush.interval.ms": "100"}
 PROVIDERS = "org.apache.kafka.common.config.provider"
@@ -43,8 +44,7 @@ def test_connectors_and_their_states_outlive_a_worker_and_are_shared(
         await_task(each, paused.name, "PAUSED")
 
     def shares():
-        group = kafka.admin.describe_consumer_groups([running.group])[running.group].result()
-        return [len(member.assignment.topic_partitions) for member in group.members]
+        return [len(member.assignment.topic_partitions) for member in kafka.members(running.group)]
 
     wait_until(lambda: shares() == [1, 1], "the workers to share the partitions")
     running.produce(*(Record({"n": n + 1}, partition=n) for n in range(2)))
@@ -53,7 +53,7 @@ def test_connectors_and_their_states_outlive_a_worker_and_are_shared(
 
     assert workers[0].call("PUT", f"/connectors/{running.name}/pause")[0] == 202
     await_task(workers[1], running.name, "PAUSED")
-    assert shares() == []
+    kafka.wait_for_no_members(running.group)
     assert worker().call("GET", "/connectors")[1] == []
 
 
@@ -173,7 +173,7 @@ def test_a_posted_catalog_gets_no_password_of_the_workers_and_no_other_database(
     with socket.create_server(("127.0.0.1", 0)) as server:
         place = f"host=127.0.0.1 port={server.getsockname()[1]} user=u sslmode=disable"
         ours.create(sink({"ducklake.catalog_uri": f"postgres:{place}"}))
-        server.settimeout(60)
+        server.settimeout(PATIENCE_S)
         with server.accept()[0] as client:
             while len(client.recv(1000)) == 8:
                 client.sendall(b"N")  # No encryption.
@@ -243,7 +243,7 @@ def test_bad_requests_get_connects_error_and_harm_nothing(worker):
 
     def raw(request):
         host, port = ours.address.split(":")
-        with socket.create_connection((host, int(port)), timeout=60) as connection:
+        with socket.create_connection((host, int(port)), timeout=PATIENCE_S) as connection:
             connection.sendall(request)
             return json.loads(connection.makefile("rb").read().partition(b"\r\n\r\n")[2])
 

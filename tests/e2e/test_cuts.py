@@ -2,11 +2,13 @@
 
 import functools
 import json
+import operator
 import struct
 import time
 
 import pytest
 from state_support import TOTALS, WINDOWS, Stateful, event
+from test_chaos import repeating
 
 from testbed.kafka import Record
 
@@ -74,6 +76,34 @@ def test_a_window_and_a_join_give_the_same_results_again_from_a_cut(tailrace, st
         assert pipeline.sent(view) == sorted(before[view] + 2 * after[view])
 
 
+def test_two_copies_keep_their_state_at_one_cut(tailrace, stateful, kafka, wait_until):
+    pipeline = stateful({"v": TOTALS}, source=LOCAL)
+    copies = [tailrace.start("run", pipeline) for _ in range(2)]
+
+    def shares():
+        return [len(member.assignment.topic_partitions) for member in kafka.members(pipeline.name)]
+
+    def counts():
+        return [count for _, count, _ in pipeline.latest("v")]
+
+    wait_until(lambda: shares() == [1, 1], "a partition for each copy")
+    with repeating(lambda: pipeline.produce([*both(0, 1), event(1, 0, "b")]), every_s=0.02):
+        wait_until(lambda: len(counts()) == 2, "a total from each copy")
+        a, b = (marker["offset"] for marker in cut(tailrace, pipeline)["markers"])
+        wait_until(lambda: all(map(operator.gt, counts(), (a, b))), "both to pass the cut")
+    for copy in copies:
+        copy.stop()
+    kafka.wait_for_no_members(pipeline.name)
+    assert kept(tailrace, pipeline) == [1]
+
+    # What followed the cut is now left out, so the totals show the state that was kept.
+    tailrace.run("cut", pipeline, "--restore", 1)
+    pipeline.edit("FROM s", "FROM s WHERE n > 1")
+    pipeline.produce(both(0, 1000))
+    tailrace.run("run", pipeline, "--until-end")
+    assert pipeline.latest("v") == [("a", a + 1, a + 1000), ("b", b + 1, b + 1000)]
+
+
 def test_a_backlog_is_held_at_each_marker_and_few_epochs_are_kept(tailrace, stateful, kafka, lake):
     pipeline = stateful({"v": TOTALS}, ("table",), lake, source=LOCAL)
     pipeline.add(f'[state]\nbarrier_group = "{pipeline.name}-g"\nkeep_cuts = 2\n')
@@ -113,7 +143,7 @@ def test_an_announced_cut_is_waited_for(tailrace, stateful, kafka, wait_until):
     wait_until(lambda: pipeline.latest("v"), "the first total")
     kafka.produce(TOPIC, [barrier_record(1, pipeline.name, 2, b"")], partition=0)
     pipeline.produce([event(0, 0, "a")] * 2)
-    time.sleep(0.5)
+    time.sleep(0.5)  # To tempt it past the marker; the result is the same if it is not.
     kafka.produce(TOPIC, [barrier_record(2, pipeline.name, 2, cut_value(pipeline.topic, [2]))], 0)
     wait_until(lambda: pipeline.latest("v") == [("a", 3, 3)], "the last total")
     assert pipeline.sent("v") == [("a", 1, 1), ("a", 2, 2), ("a", 3, 3)]

@@ -337,10 +337,10 @@ def test_real_debezium_gives_a_table_equal_to_its_source(kafka, postgres, lake, 
                     b'"shop":"z","id":%d' % marker in (r.key or b"") for r in kafka.read(topic)
                 )
 
-            wait_until(lambda: all(map(has_marker, topics)), "the marker", timeout=180)
+            wait_until(lambda: all(map(has_marker, topics)), "the marker")
             # Other partitions may get their records a moment later.
             with contextlib.suppress(TimeoutError):
-                wait_until(equal, "equal tables", timeout=15)
+                wait_until(equal, "equal tables")
             assert found == expected
 
         check(1)

@@ -55,7 +55,7 @@ def test_a_topology_is_tested_without_a_broker(outside, program, example):
     assert "[  PASSED  ] 1 test" in result.stdout
 
 
-def test_large_orders_are_written_once(outside, program, kafka, wait_until):
+def test_large_orders_are_written_once(outside, program, kafka):
     large_orders = program(outside / "build" / "examples" / "large_orders")
     orders, large = kafka.create_topic(), kafka.create_topic()
     kafka.produce(
@@ -70,7 +70,6 @@ def test_large_orders_are_written_once(outside, program, kafka, wait_until):
     kafka.produce(orders, [Record({"id": 4, "qty": 1, "price": 100}, key="d")])
     assert large_orders.run(kafka.address, orders, large).stdout == "1 in, 1 out, 0 rejected\n"
 
-    wait_until(lambda: kafka.is_settled(large), "the last commit")
     assert [(record.key, record.json()) for record in kafka.read(large)] == [
         (b"a", {"id": 1, "total": 120}),
         (b"d", {"id": 4, "total": 100}),

@@ -33,6 +33,7 @@ def source(name, topic, key_type):
         columns = ["id bigint", "k {key_type}", "t timestamp"]
         time = "t"
         max_delay = "2s"
+        idle_after = "1h"
         """
 
 
@@ -68,7 +69,7 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
             keyed = (Record(row, key=row["id"]) for row in rows[name][start : start + 750])
             kafka.produce(topic, keyed)
         # Each kill then finds state to restore.
-        wait_until(lambda n=written: kafka.end_offsets(output)[0] > n + 100, "pairs", timeout=120)
+        wait_until(lambda n=written: kafka.end_offsets(output)[0] > n + 100, "pairs")
         time.sleep(rng.uniform(0, 0.4))
         victim = rng.randrange(2)
         assert copies[victim].returncode is None
@@ -76,7 +77,7 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
         copies[victim] = tailrace.start("run", pipeline)
     for copy in copies:
         copy.kill()
-    tailrace.run("run", pipeline, "--drain", timeout=180)
+    tailrace.run("run", pipeline, "--drain")
 
     truth = duckdb.connect()
     for name in "ab":
@@ -87,7 +88,6 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
         SELECT *, time_bucket(size, t) AS window_start FROM query_table(r)""")
     for name, sql in VIEWS.items():
         truth.execute(f"CREATE VIEW {name} AS {sql}")
-    wait_until(lambda: kafka.is_settled(output), "transactions")
     pairs = [(row["id"], row["other"]) for row in map(Record.json, kafka.read(output))]
     want = truth.sql("SELECT id, other FROM joined").fetchall()
     assert sorted(pairs, key=str) == sorted(want, key=str)
@@ -97,7 +97,7 @@ def test_unlike_topics_join_and_rank_through_kills(tailrace, kafka, lake, tmp_pa
     )
 
 
-def test_a_hot_keys_pairs_take_bounded_memory(tailrace, kafka, tmp_path):
+def test_a_hot_keys_pairs_take_bounded_memory(tailrace, kafka, tmp_path, wait_until):
     """All 16 million pairs together would take 900 MiB."""
     topic = filled_topic(
         kafka, [{"id": id, "k": 1, "t": "2026-01-01 00:00:00"} for id in range(4000)]
@@ -113,16 +113,15 @@ def test_a_hot_keys_pairs_take_bounded_memory(tailrace, kafka, tmp_path):
         topic = "{output}"
         """
     process = tailrace.start("run", Pipeline(tmp_path, kafka.address, sections), "--json")
-    deadline = time.monotonic() + 120
-    while not kafka.read(output):
-        assert process.returncode is None and time.monotonic() < deadline, process
+    wait_until(lambda: process.returncode is not None or kafka.read(output), "the last pair")
+    assert process.returncode is None
     with open(f"/proc/{process.pid}/status") as status:
         peak_kib = int(status.read().partition("VmHWM:")[2].split()[0])
     assert counts(process.stop()) == (4000, 1, 0)
     assert peak_kib < 400 * 1024
 
 
-def test_the_nexmark_examples_give_duckdbs_answers(tailrace, kafka, tmp_path, wait_until):
+def test_the_nexmark_examples_give_duckdbs_answers(tailrace, kafka, tmp_path):
     inputs = {kind: events_of(kind, 10_000, SEED) for kind in ("person", "auction", "bid")}
     topics = {
         kind: filled_topic(kafka, [value for _, value in json_records(events)], partitions=2)
@@ -136,6 +135,6 @@ def test_the_nexmark_examples_give_duckdbs_answers(tailrace, kafka, tmp_path, wa
             file = query.write(tmp_path, kafka.address, topics, output)
             runs.append((query, output, tailrace.start("run", file, "--drain")))
         for query, output, process in runs:
-            process.wait(timeout=180)
-            wait_until(lambda topic=output: kafka.is_settled(topic), "transactions")
+            process.wait()
+            kafka.settle(output)
             query.check(kafka, output, query.answer(truth, inputs), tmp_path)

@@ -2,13 +2,12 @@
 
 import pytest
 from cli_support import Pipeline, counts, filled_topic
-from confluent_kafka.admin import ConfigResource
 
 from testbed.kafka import Record
 
 
 @pytest.fixture
-def copy(tailrace, kafka, tmp_path, wait_until):
+def copy(tailrace, kafka, tmp_path):
     """Runs a view from one topic to another. Returns the pipeline's name and its counts."""
 
     def run(topic, output, sql="FROM s", columns='["v varchar"]'):
@@ -23,10 +22,7 @@ def copy(tailrace, kafka, tmp_path, wait_until):
             topic = "{output}"
             """
         pipeline = Pipeline(tmp_path, kafka.address, sections)
-        result = counts(tailrace.run("run", pipeline, "--until-end", "--json"))
-        for written in {output, f"{pipeline.name}-rejects"} & kafka.topics():
-            wait_until(lambda at=written: kafka.is_settled(at), "the transaction's markers")
-        return pipeline.name, result
+        return pipeline.name, counts(tailrace.run("run", pipeline, "--until-end", "--json"))
 
     return run
 
@@ -68,12 +64,8 @@ def test_a_dead_letter_keeps_the_record_and_says_why(kafka, copy):
         ("tailrace.node", b"s"),
     ]
 
-    def setting(suffix, key):
-        resource = ConfigResource("topic", f"{name}-{suffix}")
-        return kafka.admin.describe_configs([resource])[resource].result()[key].value
-
-    assert setting("rejects", "retention.ms") == "-1"
-    assert setting("positions", "cleanup.policy") == "compact"
+    assert kafka.settings(f"{name}-rejects")["retention.ms"] == "-1"
+    assert kafka.settings(f"{name}-positions")["cleanup.policy"] == "compact"
 
 
 def test_a_row_too_large_for_the_topic_is_a_reject(kafka, copy):

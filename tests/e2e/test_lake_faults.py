@@ -1,8 +1,6 @@
 """What stops or delays a run on the lake's side, and what that leaves behind."""
 
-import contextlib
 import random
-import sqlite3
 from pathlib import Path
 
 import pytest
@@ -51,24 +49,19 @@ def test_a_table_that_is_no_longer_partitioned_is_written(feed, lake):
         assert judge(duck) == [*((n,) for n in range(20)), (20.5,)]
 
 
-def test_a_locked_catalog_is_reported_and_waited_for(feed, lake, tailrace, wait_until):
+def test_a_locked_catalog_is_reported_and_waited_for(feed, lake, tailrace):
     events = feed(top='commit_every = "100ms"')
     events.run({"id": 1})
-    with contextlib.closing(sqlite3.connect(lake.catalog_path, timeout=10)) as holder:
-        holder.execute("BEGIN IMMEDIATE")
+    with lake.locked():
         events.produce({"id": 2})
         process = tailrace.start("run", events.path)
-        process.wait_for_output("is locked", timeout=15)
-        holder.rollback()
-        wait_for_rows(lake, 2)
+        process.wait_for_output("is locked")
+    wait_for_rows(lake, 2)
 
-        # And again while it runs, with a new column to add.
-        holder.execute("BEGIN IMMEDIATE")
-        reports = process.stderr.count("is locked")
+    # And again while it runs, with a new column to add.
+    with lake.locked(), process.printing("is locked"):
         events.produce({"id": 3, "more": True})
-        wait_until(lambda: process.stderr.count("is locked") > reports, "a second report")
-        holder.rollback()
-        wait_for_rows(lake, 3)
+    wait_for_rows(lake, 3)
     process.stop()
     assert lake.query("FROM t ORDER BY id") == [(1, None), (2, None), (3, True)]
 

@@ -1,16 +1,22 @@
 """Catalogs and buckets that go away or say no, and the secrets that open them."""
 
+import contextlib
 import json
 import random
-import signal
+import threading
 
+import pyarrow as pa
 import pytest
 from cli_support import filled_topic
-from lake_support import on, wait_for_rows
+from lake_support import arrow_stream, judge, on, wait_for_offsets, wait_for_rows
+from state_support import TOTALS, Stateful, answers, event
+from test_chaos import QUICK_SESSIONS
+from upsert_support import KEYED, put, rejects, tombstone
 
 from testbed.kafka import unique_name
 from testbed.lake import Lake
 from testbed.proxy import Fate, Proxy
+from testbed.waiting import wait_until
 
 QUICKLY = 'commit_every = "100ms"'
 
@@ -72,6 +78,7 @@ def test_a_lost_reply_before_an_outage_repeats_nothing(feed, lake, tailrace, cat
     events.produce({"id": 0})
     process = tailrace.start("run", events.path)
     process.wait_for_output("may or may not have been made")
+    wait_for_rows(lake, 1)
     assert ids(lake) == [0]
     events.produce({"id": 1})
     catalog_proxy.is_up = True
@@ -80,8 +87,86 @@ def test_a_lost_reply_before_an_outage_repeats_nothing(feed, lake, tailrace, cat
     assert ids(lake) == [0, 1]
 
 
+# What becomes of a commit, and whether the catalog then goes away before it can be asked about it.
+MISHAPS = [(Fate.LOSE_REPLY, False), (Fate.LOSE_REPLY, True), (Fate.LOSE_REQUEST, True)]
+
+
+@contextlib.contextmanager
+def upsert_in_doubt(proxy, process, fate, outage):
+    """The next upsert meets its fate. The block must bring one about."""
+    met = threading.Event()
+
+    def judge(request):
+        if met.is_set() or b"Upsert from" not in request or not request.endswith(b"COMMIT\0"):
+            return Fate.PASS
+        proxy.is_up = not outage
+        met.set()
+        return fate
+
+    proxy.judge = judge
+    with process.printing("may or may not have been made") if outage else contextlib.nullcontext():
+        yield
+        wait_until(met.is_set, "the commit")
+    proxy.is_up = True
+
+
 @on("postgres")
-def test_a_catalog_that_is_down_is_waited_for(feed, lake, tailrace, wait_until):
+def test_an_upsert_in_doubt_leaves_one_row_a_key(feed, lake, tailrace, catalog_proxy):
+    job = feed(
+        top=QUICKLY, sink=f'{KEYED}\non_absent = "keep"', columns=["id int", "a int", "b int"]
+    )
+    job.run(*(put({"id": key, "a": 0, "b": 0}) for key in range(5)))
+    process = tailrace.start("run", job.path)
+    for step, mishap in enumerate(MISHAPS, 1):
+        with upsert_in_doubt(catalog_proxy, process, *mishap):
+            job.produce(
+                put({"id": 0, "a": step}), tombstone(str(step)), put({"id": 10 + step}), "bad"
+            )
+        # These find their rows only if the writer knows what became of that commit.
+        job.produce(put({"id": 0, "b": step}), put({"id": 10 + step, "b": step}))
+        wait_for_offsets(lake, 5 + 6 * step)
+        added = [(10 + n, None, n) for n in range(1, step + 1)]
+        with lake.connect() as duck:
+            kept = [(key, 0, 0) for key in range(step + 1, 5)]
+            assert judge(duck) == [(0, step, step), *kept, *added], mishap
+    process.stop()
+    assert [offset for offset, *_ in rejects(lake)] == [8, 14, 20]
+
+
+@on("postgres")
+def test_state_whose_commit_is_in_doubt_counts_each_record_once(
+    kafka, lake, tailrace, catalog_proxy, tmp_path
+):
+    source = 'partitioned_by = ["k"]'
+    pipeline = Stateful(
+        kafka, tmp_path, {"v": TOTALS}, ("table",), lake, source=source, top=QUICKLY
+    )
+    pipeline.add_client(QUICK_SESSIONS)
+    sent = []
+
+    def send():
+        sent.extend([event(0, 0, "a", len(sent)), event(1, 0, "b", 2 ** len(sent))])
+        pipeline.produce(sent[-2:])
+
+    process = tailrace.start("run", pipeline)
+    for mishap in MISHAPS:
+        with upsert_in_doubt(catalog_proxy, process, *mishap):
+            send()
+        send()
+        wait_for_offsets(lake, len(sent))
+        assert pipeline.stored("v") == answers(sent)[1], mishap
+
+    # The checkpoint that such a commit names must outlive the process that could not tell.
+    with upsert_in_doubt(catalog_proxy, process, Fate.LOSE_REPLY, outage=False):
+        send()
+    process.kill()
+    send()
+    tailrace.run("run", pipeline, "--until-end")
+    assert pipeline.stored("v") == answers(sent)[1]
+
+
+@on("postgres")
+def test_a_catalog_that_is_down_is_waited_for(feed, lake, tailrace):
     events = feed(top=QUICKLY)
     events.produce({"id": 0})
     lake.postgres.kill()
@@ -93,11 +178,11 @@ def test_a_catalog_that_is_down_is_waited_for(feed, lake, tailrace, wait_until):
         lake.postgres.start()
     wait_for_rows(lake, 1)
 
+    reports = process.stderr.count("is not available")
     lake.postgres.stop()
     try:
-        reports = process.stderr.count("is not available")
         events.produce({"id": 1, "more": True})
-        wait_until(lambda: process.stderr.count("is not available") > reports, "a second report")
+        process.wait_for_output("is not available", times=reports + 1)
     finally:
         lake.postgres.start()
     wait_for_rows(lake, 2)
@@ -117,34 +202,33 @@ def test_a_commit_is_durable_whatever_the_servers_default(feed, lake):
 
 
 @on("postgres")
-def test_a_writer_that_freezes_with_the_next_snapshot_loses_it(
-    feed, lake, tailrace, catalog_proxy, wait_until
-):
-    lake.sql(f"ALTER DATABASE {lake.database} SET idle_in_transaction_session_timeout = '2s'")
+def test_a_writer_that_freezes_with_the_next_snapshot_loses_it(feed, lake, tailrace, catalog_proxy):
     frozen, other = feed(top=QUICKLY), feed()
     frozen.run({"id": 0})
+    lake.sql(f"ALTER DATABASE {lake.database} SET idle_in_transaction_session_timeout = '2s'")
     process = tailrace.start("run", frozen.path)
     stopped = []
 
     def freeze(request):
         if b"INSERT INTO ducklake_snapshot " in request and not stopped:
-            process.signal(signal.SIGSTOP)
+            process.freeze()
             stopped.append(True)
         return Fate.PASS
 
     catalog_proxy.judge = freeze
     frozen.produce({"id": 1})
     wait_until(lambda: stopped, "the writer to claim a snapshot")
+    lake.sql(f"ALTER DATABASE {lake.database} RESET idle_in_transaction_session_timeout")
     other.run({"id": 2})
     assert ids(lake) == [0, 2]
-    process.signal(signal.SIGCONT)
+    process.thaw()
     wait_for_rows(lake, 3)
     process.stop()
     assert ids(lake) == [0, 1, 2]
 
 
 @on("postgres+s3")
-def test_a_bucket_that_is_down_is_waited_for(feed, lake, tailrace, bucket_proxy, wait_until):
+def test_a_bucket_that_is_down_is_waited_for(feed, lake, tailrace, bucket_proxy):
     events = feed(top=QUICKLY)
     events.produce({"id": 0})
     bucket_proxy.is_up = False
@@ -153,10 +237,9 @@ def test_a_bucket_that_is_down_is_waited_for(feed, lake, tailrace, bucket_proxy,
     bucket_proxy.is_up = True
     wait_for_rows(lake, 1)
 
-    bucket_proxy.is_up = False
-    reports = process.stderr.count("is not available")
-    events.produce({"id": 1}, {"id": 2})
-    wait_until(lambda: process.stderr.count("is not available") > reports, "a second report")
+    with process.printing("is not available"):
+        bucket_proxy.is_up = False
+        events.produce({"id": 1}, {"id": 2})
     assert ids(lake) == [0]
     bucket_proxy.is_up = True
     wait_for_rows(lake, 3)
@@ -165,7 +248,7 @@ def test_a_bucket_that_is_down_is_waited_for(feed, lake, tailrace, bucket_proxy,
 
 
 @on("sqlite+s3")
-def test_an_upload_in_parts_that_is_cut_short_is_made_again(feed, lake, bucket_proxy):
+def test_an_upload_in_parts_that_is_cut_short_is_made_again(feed, kafka, lake, bucket_proxy):
     cuts = []
 
     def cut(request):
@@ -177,7 +260,10 @@ def test_an_upload_in_parts_that_is_cut_short_is_made_again(feed, lake, bucket_p
     bucket_proxy.judge = cut
     draw = random.Random(1)
     rows = [(n, draw.randbytes(250_000).hex()) for n in range(30)]
-    stderr = feed().run(*({"id": n, "text": text} for n, text in rows)).stderr
+    # In one record, so that no commit can come between them and leave two small files.
+    record = arrow_stream(pa.Table.from_pylist([{"id": n, "text": text} for n, text in rows]))
+    topic = filled_topic(kafka, [record], config={"max.message.bytes": str(32 << 20)})
+    stderr = feed(topic=topic, format="arrow").run().stderr
     assert len(cuts) == 3 and "was cut short" in stderr
     assert lake.query("FROM t ORDER BY id") == rows
 
@@ -284,9 +370,10 @@ def test_pipelines_share_a_lake_with_each_other_and_duckdb(kafka, lake, tailrace
     assert lake.query('SELECT sum("1"), count(*) FROM "all_b-1"') == [(2 * 190, 40)]
 
 
-def test_one_commit_covers_every_table_of_a_stage(kafka, lake, tailrace):
-    topics = [filled_topic(kafka, [{"n": n}]) for n in range(3)]
-    tailrace.run("ingest", *topics, *kafka.args, *lake.args, "--until-end")
+def test_one_commit_covers_every_table_of_a_stage(feed, lake):
+    feed(sink="".join(f'[sink.{name}]\nfrom = "s"\ntable = "{name}"\n' for name in "uv")).run(
+        {"n": 1}
+    )
     assert lake.sql(
         "SELECT count(DISTINCT table_id), count(DISTINCT begin_snapshot) FROM ducklake_data_file"
     ) == [(3, 1)]

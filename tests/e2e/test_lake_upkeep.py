@@ -8,6 +8,7 @@ import random
 import pytest
 from lake_support import judge, on, on_both, snapshot, wait_for_rows
 
+from testbed.lake import in_turn
 from testbed.proxy import Fate, Proxy
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
@@ -44,13 +45,12 @@ def racing(lake, sql):
 
     def before_the_lock(request):
         if b"pg_advisory_xact_lock" in request and not expected:
-            with lake.connect() as duck:
-                duck.execute(sql)
-                expected.append(with_ids(duck))
+            duck.execute(sql)
+            expected.append(with_ids(duck))
         return Fate.PASS
 
     direct = lake.catalog
-    with Proxy(lake.postgres.port) as proxy:
+    with lake.connect() as duck, Proxy(lake.postgres.port) as proxy:
         proxy.judge = before_the_lock
         lake.catalog = "postgres:" + lake.postgres.conninfo(lake.database, proxy.port)
         yield
@@ -119,7 +119,7 @@ def test_a_running_pipeline_merges_its_files_and_keeps_history(feed, lake, tailr
         changes = f"SELECT change_type, id FROM lake.table_changes('t', 0, {snapshot(lake)})"
         assert sorted(duck.execute(changes).fetchall()) == [("insert", n) for n in range(12)]
     # The merged files stay, for queries that began before the merge.
-    assert len(lake.files()) > 12 and "warning" not in process.stderr
+    assert len(lake.files()) > 12 and "upkeep will try again" not in process.stderr
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,45 @@ def test_a_short_run_does_what_is_due_unless_told_not_to(feed, lake, in_lake, op
     feed(in_lake=in_lake).run({"id": 1})
     assert live_files(lake) == files
     assert lake.query("SELECT count(*) FROM t") == [(181,)]
+
+
+@on("postgres")
+@pytest.mark.parametrize("holder_dies", [False, True])
+def test_one_process_at_a_time_does_a_large_merge(feed, lake, tailrace, wait_until, holder_dies):
+    insert = "INSERT INTO t SELECT range, md5(range::TEXT) FROM range(40000);"
+    lake.query("CREATE TABLE t (id BIGINT, noise TEXT);" + insert * 9)
+    leases = "SELECT owner FROM tailrace_upkeep"
+    other = feed()
+    with Proxy(lake.postgres.port) as proxy:
+
+        def freeze_with_the_lease(request):
+            if b"INSERT INTO tailrace_upkeep" in request:
+                proxy.judge = lambda _: Fate.PASS
+                holder.freeze()
+            return Fate.PASS
+
+        proxy.judge = freeze_with_the_lease
+        lake.catalog = "postgres:" + lake.postgres.conninfo(lake.database, proxy.port)
+        first = feed()
+        holder = tailrace.start("run", first.path)
+        first.produce({"id": -1})
+        held = wait_until(lambda: lake.poll(leases), "a lease")
+        lake.sql("UPDATE tailrace_upkeep SET until_us = until_us + 3600000000")
+
+        other.run({"id": -2})
+        assert (lake.sql(leases), live_files(lake), len(lake.files())) == (held, 11, 11)
+        if holder_dies:
+            holder.kill()
+            lake.sql("UPDATE tailrace_upkeep SET until_us = 0")
+            other.run({"id": -3})
+        else:
+            holder.thaw()
+            wait_until(lambda: live_files(lake) < 8, "the merge")
+            holder.stop()
+    assert lake.sql(leases) == []
+    assert live_files(lake) <= 2
+    rows = 9 * 40000 + (3 if holder_dies else 2)
+    assert lake.query("SELECT count(id), count(DISTINCT rowid) FROM t") == [(rows, rows)]
 
 
 def test_a_damaged_file_is_reported_and_stops_no_pipeline(feed, lake, tailrace):
@@ -152,6 +191,7 @@ def test_a_pipeline_expires_snapshots_and_deletes_files(feed, lake, tailrace, wa
     events.produce({"id": 50})
     process = tailrace.start("run", events.path)
     wait_until(lambda: lake.sql("SELECT count(*) FROM ducklake_delete_file") == [(0,)], "a rewrite")
+    wait_until(lambda: lake.sql("SELECT count(*) FROM ducklake_snapshot") == [(1,)], "expiry")
     wait_until(lambda: stored_files(lake) == named_files(lake), "old files to go")
     process.stop()
     assert lake.sql("SELECT count(*) FROM ducklake_snapshot") == [(1,)]
@@ -227,17 +267,21 @@ def test_a_file_that_cannot_be_deleted_keeps_no_other_from_it(lake, tailrace, ve
 
 @on("sqlite", "postgres")
 def test_a_pause_holds_commits_while_duckdb_deletes(feed, lake, tailrace, verb):
-    events = feed(top='commit_every = "100ms"')
-    process = tailrace.start("run", events.path)
+    events = feed(top='commit_every = "100ms"', in_lake="compact = false")
     events.produce(*({"id": n} for n in range(30)))
+    process = tailrace.start("run", events.path)
     wait_for_rows(lake, 30)
     assert [verb("pause")["changed"] for _ in range(2)] == [True, False]
     events.produce({"id": 30})
     process.wait_for_output("has been paused since")
-    with lake.connect() as duck:
-        duck.execute("BEGIN; DELETE FROM t WHERE id < 29")
-        assert "Paused since" in tailrace.run("lake", "show", *lake.args).stdout
-        duck.execute("COMMIT")
+
+    def delete():
+        with lake.connect() as duck:
+            duck.execute("BEGIN; DELETE FROM t WHERE id < 29")
+            assert "Paused since" in tailrace.run("lake", "show", *lake.args).stdout
+            duck.execute("COMMIT")
+
+    in_turn(delete)
     assert verb("compact")["files_written"] == 1
     assert lake.query("FROM t") == [(29,)]
     assert verb("resume") == {"paused": False, "changed": True}

@@ -1,12 +1,11 @@
 """What the broker, and other copies, can do to a pipeline."""
 
+import contextlib
 import json
-import signal
 import time
 
 import pytest
 from cli_support import Pipeline, counts, filled_topic
-from confluent_kafka.admin import NewPartitions
 
 from testbed.kafka import Kafka, Record
 from testbed.lake import Lake
@@ -42,13 +41,18 @@ class Job:
     def start(self, *flags):
         return self.tailrace.start("run", self.pipeline, *flags)
 
+    def freeze(self, process):
+        """Not while it holds the catalog's lock, which would hold up every other copy."""
+        with self.lake.locked() if self.lake else contextlib.nullcontext():
+            process.freeze()
+
     def reset(self, where):
+        self.kafka.wait_for_no_members(self.name)
         self.tailrace.run("offsets", self.pipeline, "--reset", where)
 
     def numbers(self):
         if self.lake:
             return [n for (n,) in self.lake.query("SELECT n FROM t ORDER BY n")]
-        wait_until(lambda: self.kafka.is_settled(self.output), "the transaction's markers")
         return sorted(record.json()["n"] for record in self.kafka.read(self.output))
 
     def wait_for_offsets(self, topic, total):
@@ -59,8 +63,7 @@ class Job:
 
     def wait_for_members(self, count):
         def shared():
-            asked = self.kafka.admin.describe_consumer_groups([self.name])[self.name]
-            members = [] if asked.exception() else asked.result().members
+            members = self.kafka.members(self.name)
             return len([m for m in members if m.assignment.topic_partitions]) == count
 
         wait_until(shared, f"{count} copies to hold partitions")
@@ -68,9 +71,9 @@ class Job:
 
 @pytest.fixture(params=["table", "topic"])
 def job(request, tailrace, kafka, lake, tmp_path):
-    def make(topic, broker=kafka, **keys):
+    def make(topic, **keys):
         target = lake if request.param == "table" else None
-        return Job(tailrace, broker, target, tmp_path, topic, **keys)
+        return Job(tailrace, kafka, target, tmp_path, topic, **keys)
 
     return make
 
@@ -83,9 +86,8 @@ def test_positions_outlive_the_group_and_start_is_resolved_once(kafka, job):
     copy.run()
     assert kafka.group_offsets(copy.name, topic) == {0: 6}
 
-    kafka.admin.delete_consumer_groups([copy.name])[copy.name].result()
-    kafka.admin.create_partitions([NewPartitions(topic, 2)])[topic].result()
-    wait_until(lambda: len(kafka.partitions(topic)) == 2, "the new partition")
+    kafka.delete_group(copy.name)
+    kafka.grow_topic(topic, 2)
     kafka.produce(topic, numbered(6, 8), partition=0)
     kafka.produce(topic, numbered(8, 10), partition=1)
     copy.run()
@@ -131,7 +133,7 @@ def test_a_topic_that_was_made_again_stops_the_run(kafka, job, while_running):
     process = copy.start()
     copy.wait_for_offsets(topic, 3)
     if while_running:
-        process.signal(signal.SIGSTOP)
+        process.freeze()
     else:
         process.stop()
     # The new log is past the old position, so no offset is out of range.
@@ -139,7 +141,7 @@ def test_a_topic_that_was_made_again_stops_the_run(kafka, job, while_running):
     kafka.create_topic(topic)
     kafka.produce(topic, numbered(10, 15))
     if while_running:
-        process.signal(signal.SIGCONT)
+        process.thaw()
     else:
         process = copy.start()
 
@@ -190,36 +192,37 @@ def test_revoking_one_partition_keeps_the_rows_of_both(kafka, job):
     assert copy.numbers() == list(range(100))
 
 
-def test_a_former_owner_cannot_write_over_its_successor(own_broker, job):
-    kafka = Kafka(own_broker.address)
+def test_a_former_owner_cannot_write_over_its_successor(kafka, job):
     topic = filled_topic(kafka, numbered(0, 1))
-    copy = job(topic, broker=kafka, top='commit_every = "3s"')
+    copy = job(topic, top='commit_every = "3s"')
     copy.pipeline.add_client({"session.timeout.ms": 1500, "heartbeat.interval.ms": 200})
     stalled = copy.start()
     copy.wait_for_offsets(topic, 1)
     kafka.produce(topic, numbered(1, 10))
     time.sleep(0.5)  # To read them; the result is the same if it has not.
-    stalled.signal(signal.SIGSTOP)
+    copy.freeze(stalled)
     kafka.produce(topic, numbered(10, 15))
     copy.run()
     kafka.delete_records(topic, before=13)
-    stalled.signal(signal.SIGCONT)
+    stalled.thaw()
     kafka.produce(topic, numbered(15, 16))
     copy.wait_for_offsets(topic, 16)
     stalled.stop()
     assert copy.numbers() == list(range(16))
 
 
-def test_an_unreachable_broker_is_reported_and_waited_for(own_broker, job):
+def test_an_unreachable_broker_is_reported_and_waited_for(own_broker, tailrace, lake, tmp_path):
     kafka = Kafka(own_broker.address)
     topic = filled_topic(kafka, numbered(0, 3))
-    copy = job(topic, broker=kafka)
+    copies = [Job(tailrace, kafka, target, tmp_path, topic) for target in (lake, None)]
     own_broker.stop()
-    process = copy.start("--until-end")
-    process.wait_for_output(f"Kafka at {kafka.address} is unreachable")
+    processes = [copy.start("--until-end") for copy in copies]
+    for process in processes:
+        process.wait_for_output(f"Kafka at {kafka.address} is unreachable")
     own_broker.start()
-    process.wait()
-    assert copy.numbers() == [0, 1, 2]
+    for copy, process in zip(copies, processes, strict=True):
+        process.wait()
+        assert copy.numbers() == [0, 1, 2]
 
 
 def test_a_topic_that_appears_later_is_read_from_its_beginning(kafka, job):
@@ -228,9 +231,9 @@ def test_a_topic_that_appears_later_is_read_from_its_beginning(kafka, job):
     assert "does not exist" in copy.run(exit_code=2).stderr
     process = copy.start()
     process.wait_for_output("does not exist")
-    process.signal(signal.SIGSTOP)
+    process.freeze()
     kafka.produce(kafka.create_topic(topic), numbered(0, 3))
-    process.signal(signal.SIGCONT)
+    process.thaw()
     copy.wait_for_offsets(topic, 3)
     process.stop()
     assert copy.numbers() == [0, 1, 2]

@@ -2,12 +2,10 @@
 
 import functools
 import json
-import signal
 import time
 
 import pytest
 from cli_support import counts
-from confluent_kafka.admin import ConfigResource, NewPartitions
 from state_support import TOTALS, WINDOWS, Stateful, answers, event
 
 LOCAL = 'partitioned_by = ["k"]'
@@ -50,8 +48,7 @@ def test_windows_stay_open_across_runs_until_a_drain(tailrace, stateful, kafka, 
     assert pipeline.sent("v") == pipeline.stored("v") == want
 
     topic = repartition_of(kafka, pipeline)
-    [settings] = kafka.admin.describe_configs([ConfigResource("topic", topic)]).values()
-    assert settings.result()["retention.ms"].value == "-1"
+    assert kafka.settings(topic)["retention.ms"] == "-1"
     assert kafka.read(topic) == []  # It was trimmed to what its reader has committed.
 
 
@@ -81,13 +78,12 @@ def test_only_rows_that_may_not_meet_are_repartitioned(tailrace, stateful):
 
 @pytest.mark.parametrize(("partitions", "source", "code"), [(2, LOCAL, 1), (1, "", 2), (2, "", 0)])
 def test_a_topic_that_grows_stops_a_stage_unless_it_repartitions(
-    tailrace, stateful, kafka, wait_until, partitions, source, code
+    tailrace, stateful, kafka, partitions, source, code
 ):
     pipeline = stateful({"v": TOTALS}, partitions=partitions, source=source)
     pipeline.produce([event(0, 0, "a")])
     tailrace.run("run", pipeline, "--until-end")
-    kafka.admin.create_partitions([NewPartitions(pipeline.topic, 3)])[pipeline.topic].result(60)
-    wait_until(lambda: len(kafka.partitions(pipeline.topic)) == 3, "the new partition")
+    kafka.grow_topic(pipeline.topic, 3)
     pipeline.produce([event(2, 0, "a")])
     process = tailrace.run("run", pipeline, "--until-end", exit_code=code)
     assert ("--drop-state" in process.stderr) == (code != 0)
@@ -199,11 +195,16 @@ def test_large_state_is_chunked_and_stops_at_the_memory_limit(tailrace, stateful
 
 
 def test_an_empty_partition_is_named_and_then_counts_as_idle(tailrace, stateful, wait_until):
-    pipeline = stateful({"v": WINDOWS}, source='idle_after = "8s"')
+    pipeline = stateful({"v": WINDOWS})
     pipeline.produce([event(0, seconds, "a") for seconds in (0, 300, 600)])
     process = tailrace.start("run", pipeline)
     process.wait_for_output(f'"{pipeline.topic}" partition 1 holds the watermark back')
     assert "no record with a valid time" in process.stderr
+    process.stop()
+    assert pipeline.sent("v") == []
+
+    pipeline.edit('idle_after = "1h"', 'idle_after = "1s"')
+    process = tailrace.start("run", pipeline)
     want = [(0, "a", 1, 1), (300000, "a", 1, 1)]
     wait_until(lambda: pipeline.sent("v") == want, "windows to close")
     process.stop()
@@ -223,10 +224,10 @@ def test_a_partition_with_unread_records_is_not_idle(tailrace, stateful, kafka, 
         process.wait_for_output("an open transaction")
     wait_until(lambda: pipeline.sent("v"), "the first window")
 
-    process.signal(signal.SIGSTOP)
+    process.freeze()
     pipeline.produce([unfetched, event(0, 200, "a")])
-    time.sleep(1.2)
-    process.signal(signal.SIGCONT)
+    time.sleep(1.2)  # Longer than idle_after.
+    process.thaw()
     wait_until(lambda: len(pipeline.sent("v")) == 2, "the second window")
     process.stop()
     assert pipeline.sent("v") == [(0, "a", 2, 2), (100000, "a", 2, 2)]
@@ -239,7 +240,7 @@ def test_a_partition_that_runs_ahead_waits_for_the_others(tailrace, stateful):
         "SELECT window_start, k, count(*) AS c FROM tumble(wide, INTERVAL 10 SECONDS) "
         "GROUP BY ALL HAVING c > 1"
     )
-    pipeline = stateful({"v": sql}, source='idle_after = "1h"')
+    pipeline = stateful({"v": sql})
     pipeline.add('[view.wide]\nsql = "SELECT repeat(k, n) AS k FROM s"\n')
     rows = 200_000
     pipeline.produce(event(0, at / 100, f"{at:06}", 60) for at in range(rows))
@@ -254,7 +255,7 @@ def test_a_lost_group_and_a_dead_transaction_do_not_lose_state(tailrace, statefu
     records = [event(0, 0, "a")] * 9
     pipeline.produce(records[:1])
     tailrace.run("run", pipeline, "--until-end")
-    kafka.admin.delete_consumer_groups([pipeline.name])[pipeline.name].result(60)
+    kafka.delete_group(pipeline.name)
     with kafka.transaction(commit=False) as dead:
         dead.produce(pipeline.outputs["v"], ["never"])
         for part in (records[1:8], records[8:]):

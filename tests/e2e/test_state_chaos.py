@@ -2,13 +2,13 @@
 
 import contextlib
 import random
-import signal
 import time
 
 from state_support import TOTALS, WINDOWS, Stateful, answers, event
 from test_chaos import QUICK_SESSIONS, SEED, repeating
 
 from testbed.kafka import Writer
+from testbed.waiting import wait_until
 
 PARTITIONS = 4
 
@@ -45,7 +45,7 @@ def test_windows_and_totals_equal_duckdbs_in_a_topic_and_a_table(tailrace, kafka
         ("topic", "table"),
         lake,
         PARTITIONS,
-        'max_delay = "2s"\nidle_after = "1h"',
+        'max_delay = "2s"',
         'commit_every = "100ms"',
     )
     # These two keep their state in the stage that commits to the lake.
@@ -65,15 +65,16 @@ def test_windows_and_totals_equal_duckdbs_in_a_topic_and_a_table(tailrace, kafka
             if step == "join":
                 copies.append(tailrace.start("run", pipeline))
             elif step == "freeze":
-                copies[0].signal(signal.SIGSTOP)
+                copies[0].freeze()
                 time.sleep(rng.uniform(2, 4))
-                copies[0].signal(signal.SIGCONT)
+                copies[0].thaw()
             elif step == "kill":
                 copies.pop().kill()
             else:
                 copies.pop().stop()
+        wait_until(lambda: len(sent) >= 2000, "enough records for some to be late")
     # The copies that are not told to drain join in.
-    tailrace.run("run", pipeline, "--drain", timeout=180)
+    tailrace.run("run", pipeline, "--drain")
     for copy in copies:
         copy.stop()
 

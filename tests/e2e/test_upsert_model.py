@@ -5,11 +5,12 @@ import os
 import random
 
 import pytest
-from lake_support import judge, on, snapshot
+from lake_support import judge, on, snapshot, wait_for_offsets
 from test_chaos import QUICK_SESSIONS, repeating, torment
 from upsert_support import KEYED, put, repartitioned, rows, tombstone
 
 from testbed.kafka import Writer
+from testbed.lake import in_turn
 from testbed.waiting import wait_until
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
@@ -18,15 +19,7 @@ COLUMNS = ["id bigint", "v bigint", "note varchar"]
 
 
 def wait_for_commit(job, lake):
-    ends = sum(job.kafka.end_offsets(job.topic).values())
-
-    def committed():
-        assert all(process.returncode != 2 for process in job.tailrace.processes)
-        if not lake.sql("SELECT 1 FROM ducklake_snapshot_changes WHERE author = 'tailrace'"):
-            return False
-        return (lake.sql("SELECT sum(next_offset) FROM tailrace_positions")[0][0] or 0) == ends
-
-    wait_until(committed, "every record to be committed", timeout=180, interval=0.02)
+    wait_for_offsets(lake, sum(job.kafka.end_offsets(job.topic).values()))
 
 
 class Model:
@@ -58,17 +51,7 @@ class Model:
 
     def duck(self, sql):
         """Upkeep may commit at any moment, which makes DuckDB's transaction fail."""
-
-        def attempt():
-            try:
-                self.connection.execute(sql)
-            except Exception as error:
-                if not any(word in str(error).lower() for word in ("conflict", "locked")):
-                    raise
-                return False
-            return True
-
-        wait_until(attempt, sql)
+        in_turn(lambda: self.connection.execute(sql), "conflict")
 
     def insert(self):
         if keys := [key for key in self.some_keys() if key not in self.rows]:
@@ -166,8 +149,8 @@ def test_two_copies_killed_and_frozen_while_postgres_restarts_leave_one_row_a_ke
     with changing(repartitioned(job, 4), model):
         restart = lambda number: number % 2 == 1 and lake.postgres.restart()  # noqa: E731
         copies = torment(job.tailrace, job.path, 4, restart)
+        wait_until(lambda: len(lake.poll("SELECT 1 FROM ducklake_snapshot")) > 5, "some commits")
     wait_for_commit(job, lake)
     for copy in copies:
         copy.stop()
     assert rows(lake) == [tuple(map(model[key].get, names)) for key in sorted(model)]
-    assert len(lake.sql("SELECT 1 FROM ducklake_snapshot_changes")) > 5

@@ -259,4 +259,5 @@ def test_commit_rows_bounds_a_commit(feed, lake):
         done = f"SELECT 1 FROM ducklake_file_column_stats WHERE max_value = '{batch}'"
         wait_until(lambda done=done: lake.sql(done), f"batch {batch}")
     copy.stop()
+    job.run()  # The commit that was seen need not have held the whole of the last batch.
     assert rows(lake, "count(*), min(v)") == [(200, 2)]

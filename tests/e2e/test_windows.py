@@ -71,7 +71,7 @@ def test_the_pages_queries_give_duckdbs_answers(kafka, lake, tailrace, tmp_path,
         for partition in range(3):
             kafka.produce(topic, part[partition::3], partition=partition)
         end = "--drain" if run == runs - 1 else "--until-end"
-        tailrace.run("run", pipeline, end, "--threads", threads, timeout=180)
+        tailrace.run("run", pipeline, end, "--threads", threads)
 
     with lake.connect() as connection:
         types = {"id": "bigint", "country": "varchar", "amount": "decimal(9,2)", "ms": "bigint"}
