@@ -12,6 +12,7 @@ PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
+.PHONY: package test-package wheels
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -33,6 +34,10 @@ env:
 python-packages: env
 	$(call once,testbed/requirements.txt,\
 	  python -m pip install --quiet --root-user-action ignore --requirement testbed/requirements.txt)
+
+wheels: env
+	$(call once,testbed/wheels.txt,rm -rf "$(SHARE)/wheels" && \
+	  python -m pip download --quiet --only-binary :all: --dest "$(SHARE)/wheels" --requirement testbed/wheels.txt)
 
 kafka-jars: env
 	$(call once,testbed/pom.xml,rm -rf "$(SHARE)/kafka" && \
@@ -56,7 +61,7 @@ configure: env
 	@test -e build/release/build.ninja || cmake --preset release
 
 build: configure
-	cmake --build --preset release --target tailrace_cli
+	cmake --build --preset release --target tailrace_cli tailrace_python
 
 build-all: configure
 	cmake --build --preset release
@@ -64,12 +69,18 @@ build-all: configure
 demo: build
 	build/release/tailrace demo
 
+package: build
+	python -m package
+
 test: build-all python-packages kafka-jars connect-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
 	python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)
+
+test-package: package python-packages kafka-jars wheels
+	python -m pytest -m package $(ARGS)
 
 # A JVM peer is one Java file and the jars that its pom.xml names.
 peer-kafka_streams peer-flink: peer-%: env
@@ -86,7 +97,7 @@ bench: build python-packages kafka-jars $(PEERS)
 	cmake --build --preset release --target tailrace_bench_filter tailrace_bench_decode tailrace_bench_commits
 	python -m bench $(ARGS)
 
-CXX_FILES = $(shell find $(wildcard bench examples include src tests) -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find $(wildcard bench examples include python src tests) -name '*.cc' -o -name '*.h')
 
 format: env
 	clang-format -i $(CXX_FILES)

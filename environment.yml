@@ -11,6 +11,10 @@ dependencies:
   - mold=2.40
   - pkg-config=0.29
 
+  # Packaging
+  - patchelf=0.19
+  - scikit-build-core=1.1
+
   # Lint. clang supplies the built-in headers that clang-tidy needs.
   - clang-tools=22.1
   - clang=22.1
@@ -45,7 +49,6 @@ dependencies:
 
   # Tests and benchmarks
   - gtest=1.17
-  - rapidcheck=2023.4
   - python=3.13
   - pip=26.2
   - pyarrow=25.0

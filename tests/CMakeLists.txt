@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
 
 # tailrace_tests needs no service. tailrace_broker_tests needs the broker that
 # TAILRACE_TEST_BROKERS names, so the end-to-end suite runs it.
@@ -12,10 +11,10 @@ function(add_test_binary name folder)
   target_compile_options(${name} PRIVATE -O0)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   target_precompile_headers(${name}
-    PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h <gmock/gmock.h> <rapidcheck.h>)
+    PRIVATE ${PROJECT_SOURCE_DIR}/cmake/common_headers.h <gmock/gmock.h>)
   target_link_libraries(${name}
     PRIVATE tailrace Parquet::parquet_shared fmt::fmt nlohmann_json::nlohmann_json
-            GTest::gmock GTest::gtest_main rapidcheck ${DUCKDB_LIBRARY})
+            GTest::gmock GTest::gtest_main ${DUCKDB_LIBRARY})
 endfunction()
 
 add_test_binary(tailrace_tests unit)

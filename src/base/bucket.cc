@@ -14,6 +14,7 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "base/certificates.h"
 #include "base/text.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -85,6 +86,10 @@ arrow::Result<FilesPtr> ConnectS3(const BucketUrl& url, const S3Settings& s3) {
     return ConfigFault(
         "the s3 settings access_key_id and secret_access_key go together. Give both");
   }
+  // Not among the options below, because the search for a bucket's region needs it too.
+  static const arrow::Status trusted =
+      arrow::fs::Initialize({.tls_ca_file_path = SystemCertificates()});
+  ARROW_RETURN_NOT_OK(trusted);
   ARROW_RETURN_NOT_OK(arrow::fs::EnsureS3Initialized());
   has_used_s3 = true;
 

@@ -10,6 +10,7 @@
 #include "base/log_setup.h"
 #include "base/storage.h"
 #include "base/text.h"
+#include "cli/completions.h"
 #include "cli/console.h"
 #include "cli/lake.h"
 #include "cli/verbs.h"
@@ -252,6 +253,7 @@ class CommandLine {
     AddProduce();
     AddConnect();
     AddLake();
+    AddCompletions();
   }
 
   arrow::Status Run(int argc, char** argv) {
@@ -474,6 +476,32 @@ class CommandLine {
     verb.Lake(lake_.lake);
   }
 
+  void AddCompletions() {
+    Verb verb =
+        Add("completions", "Print a script that completes verbs and flags in a shell",
+            {"tailrace completions bash > ~/.local/share/bash-completion/completions/tailrace"},
+            [this] { return PrintCompletions(shell_, HelpOfVerbs()); });
+    verb.Text("SHELL", "", shell_, "bash, fish or zsh")->required();
+  }
+
+  std::vector<VerbHelp> HelpOfVerbs() {
+    std::vector<VerbHelp> verbs;
+    for (const std::string& name : std::views::keys(actions_)) {
+      const CLI::App& app = *app_.get_subcommand(name);
+      verbs.push_back({name, app.get_description()});
+      for (const CLI::Option* option : app.get_options()) {
+        OptionHelp help{.help = option->get_description()};
+        for (const std::string& flag : option->get_snames()) help.flags.push_back("-" + flag);
+        for (const std::string& flag : option->get_lnames()) help.flags.push_back("--" + flag);
+        if (option->get_items_expected_max() > 0) {
+          help.kind = help.flags.empty() ? option->get_name() : option->get_type_name();
+        }
+        verbs.back().options.push_back(std::move(help));
+      }
+    }
+    return verbs;
+  }
+
   CLI::App app_{
       "Tailrace moves Kafka topics through SQL into DuckLake tables or other topics, "
       "exactly once.",
@@ -493,6 +521,7 @@ class CommandLine {
   TailArguments tail_;
   ProduceArguments produce_;
   LakeArguments lake_;
+  std::string shell_;
 };
 
 }  // namespace
