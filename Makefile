@@ -12,7 +12,7 @@ PEERS := peer-rust_loop peer-kafka_streams peer-flink
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
-.PHONY: package test-package wheels
+.PHONY: package test-monitoring test-package wheels
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -78,6 +78,9 @@ test: build-all python-packages kafka-jars connect-jars registry-jars
 
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)
+
+test-monitoring: build python-packages kafka-jars
+	python -m pytest -m monitoring $(ARGS)
 
 test-package: package python-packages kafka-jars wheels
 	python -m pytest -m package $(ARGS)

@@ -28,6 +28,7 @@ from bench.report import latency_table, throughput_table
 from bench.state import backlog_table, commit_table
 from bench.takeover import takeover_table
 from bench.upsert_job import UPSERTS, upsert_job
+from bench.watching import watching_table
 from bench.window_jobs import HOP, SESSION, TUMBLE, groups_job, window_job
 from bench.workloads import CLICKS, FLAT, NESTED, SPARSE, TINY, WIDE, Input, Workload
 from testbed.broker import FULL_SPEED, Broker
@@ -69,7 +70,7 @@ def positive(text: str) -> int:
 
 def parse_args() -> argparse.Namespace:
     jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "catalog"]
-    jobs += ["commit", "backlog", "latency", "takeover"]
+    jobs += ["commit", "backlog", "latency", "takeover", "watching"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -77,7 +78,7 @@ def parse_args() -> argparse.Namespace:
     add("--queries", nargs="+", choices=NAMES, default=NAMES, help="of Nexmark; default: all")
     add("--records", type=positive, help="per job; default: as docs/benchmarks.md says")
     add("--rounds", type=positive, default=3, help="default: 3")
-    add("--seconds", type=positive, default=20, help="of each latency round; default: 20")
+    add("--seconds", type=positive, default=20, help="of a latency or idle round; default: 20")
     add("--seed", type=positive, default=1, help="default: 1")
     add("--brokers", help="use this running broker, and leave the input topics there for next time")
     return parser.parse_args()
@@ -149,6 +150,12 @@ def main() -> None:
                 with scratch() as directory:
                     rounds.append(latencies_ms(kafka, args.seconds, args.seed, directory))
             print(f"\n{latency_table(rounds)}", flush=True)
+
+        if "watching" in args.jobs:
+            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
+            with scratch() as directory:
+                text = watching_table(kafka, clicks, args.rounds, args.seconds, directory)
+            print(f"\n{text}", flush=True)
 
         if "takeover" in args.jobs:
             with scratch() as directory:

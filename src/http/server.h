@@ -39,7 +39,8 @@ struct ServerOptions {
   std::set<std::string> open_paths;
   /// Those that a link on another site may lead to.
   std::set<std::string> linkable_paths;
-  size_t max_body_bytes = 0;
+  /// 0 sets no limit.
+  size_t max_body_bytes = 1024;
   /// Called on several threads at once.
   std::function<Response(const Request&)> answer;
   /// Words the server's own refusals.
