@@ -18,6 +18,32 @@ using Groups = Accumulator::Groups;
 constexpr int64_t kForEver = INT64_MAX;
 /// Past this, a combiner sends on what it holds without waiting for a commit.
 constexpr int64_t kCombinerBytes = 64 << 20;
+/// The same, while hardly any two rows are of one group.
+constexpr int64_t kIdleCombinerBytes = 256 << 10;
+
+/// Whether groups come again, by one in 256 of about the last million.
+class RepeatSample {
+ public:
+  void Add(const EncodedKeys& keys, Accumulator::Rows rows, int64_t pane_end_us) {
+    marks_.resize(4096);
+    for (const int32_t row : rows) {
+      const uint64_t hash = keys.hash(row);
+      if (hash % 256 != 0) continue;
+      const uint64_t mark = hash ^ static_cast<uint64_t>(pane_end_us);
+      repeats_ += std::exchange(marks_[hash / 256 % marks_.size()], mark) == mark ? 1 : 0;
+      if (++sampled_ < 512) continue;
+      sampled_ /= 2;
+      repeats_ /= 2;
+    }
+  }
+
+  bool are_rare() const { return repeats_ * 50 < sampled_; }
+
+ private:
+  std::vector<uint64_t> marks_;
+  int sampled_ = 0;
+  int repeats_ = 0;
+};
 
 /// The groups of a stretch of time in which no window starts or ends. A row is added to one pane,
 /// however many windows it is in. Without a window there is one pane, which never ends.
@@ -75,14 +101,16 @@ class PaneAggregator final : public StatefulProcessor {
     for (const auto& [end_us, members] : SortIntoPanes(*rows, faults)) {
       Pane& pane = PaneAt(end_us);
       const std::vector<uint32_t> groups = Add(keys, contribution, members, pane);
-      if (role_ != AggregatorRole::kCombiner) {
+      if (role_ == AggregatorRole::kCombiner) {
+        repeats_.Add(keys, members, end_us);
+      } else {
         (grouping_.changing ? pane.touched : pane.unsaved).Add(groups, pane.keys.id_limit());
       }
       Measure(pane);
     }
     if (!faults.empty()) ARROW_RETURN_NOT_OK(out.Reject(rows, faults));
-    if (role_ == AggregatorRole::kCombiner && bytes_ > kCombinerBytes) return Flush(out);
-    return arrow::Status::OK();
+    const int64_t limit = repeats_.are_rare() ? kIdleCombinerBytes : kCombinerBytes;
+    return role_ == AggregatorRole::kCombiner && bytes_ > limit ? Flush(out) : arrow::Status::OK();
   }
 
   arrow::Status Advance(int64_t watermark_us, Emitter& out) override {
@@ -321,6 +349,7 @@ class PaneAggregator final : public StatefulProcessor {
   std::map<int64_t, Pane> panes_;     // By end.
   int64_t closed_us_ = kNoWatermark;  // Hopping windows that end by this have been emitted.
   int64_t bytes_ = 0;
+  RepeatSample repeats_;
 };
 
 }  // namespace
