@@ -13,8 +13,8 @@
 #include "cli/completions.h"
 #include "cli/console.h"
 #include "cli/lake.h"
+#include "cli/rejects.h"
 #include "cli/verbs.h"
-#include "pipeline/not_yet.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -249,6 +249,7 @@ class CommandLine {
     AddDemo();
     AddIngest();
     AddFileVerbs();
+    AddRejects();
     AddTail();
     AddProduce();
     AddConnect();
@@ -287,7 +288,6 @@ class CommandLine {
     if (app_.get_option_no_throw(name)) return arrow::Status::OK();
     if (name.starts_with('-')) return ConfigFault("put the verb first. See `tailrace --help`");
     if (!actions_.contains(name)) {
-      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kVerb, name));
       const auto verbs = std::ranges::to<std::vector>(std::views::keys(actions_));
       return ConfigFault(fmt::format("unknown verb {}.{} The verbs are {}", Quoted(name),
                                      DidYouMean(name, verbs), fmt::join(verbs, ", ")));
@@ -300,7 +300,6 @@ class CommandLine {
       if (argument == "--") break;
       const std::string flag(argument.substr(0, argument.find('=')));
       if (!flag.starts_with("--") || std::ranges::contains(known, flag)) continue;
-      ARROW_RETURN_NOT_OK(RefuseIfNotYet(Scope::kFlag, fmt::format("{} {}", name, flag)));
       return ConfigFault(fmt::format("unknown flag {}.{} See `tailrace {} --help`", Quoted(flag),
                                      DidYouMean(flag, known), name));
     }
@@ -414,6 +413,17 @@ class CommandLine {
         ->excludes(list);
   }
 
+  void AddRejects() {
+    constexpr int64_t kMostSamples = 10'000;
+    Verb verb = Add("rejects", "Show what was set aside and why, or run it through again",
+                    {"tailrace rejects shop.toml", "tailrace rejects shop.toml --replay"},
+                    [this] { return ManageRejects(file_, rejects_, json_); });
+    verb.File(file_);
+    verb.Number("-n,--limit", rejects_.samples, kMostSamples,
+                "Samples to show of each reason (default 3)");
+    verb.Flag("--replay", rejects_.replay, "Run them through the corrected pipeline, exactly once");
+  }
+
   void AddConnect() {
     Verb verb = Add("connect", "Run connectors, managed through Kafka Connect's REST API",
                     {"tailrace connect -b localhost:9092",
@@ -515,6 +525,7 @@ class CommandLine {
   std::optional<Start> reset_;
   bool drop_state_ = false;
   CutArguments cut_;
+  RejectsArguments rejects_;
   DemoArguments demo_;
   IngestArguments ingest_;
   PreviewArguments preview_;

@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include <fmt/format.h>
 
+#include "base/certificates.h"
 #include "base/log_setup.h"
 #include "base/text.h"
 #include "kafka/login.h"
@@ -30,15 +32,20 @@ arrow::Result<std::unique_ptr<Client>> Client::Make(rd_kafka_type_t type,
     ARROW_RETURN_NOT_OK(CheckClientProperty(name, value));
   }
   ARROW_RETURN_NOT_OK(CheckLogin(options.properties));
-  const Properties common = {{"bootstrap.servers", options.brokers},
-                             {"client.id", "tailrace"},
-                             {"enable.metrics.push", "false"},
-                             {"log.thread.name", "false"},
-                             {"reconnect.backoff.max.ms", "1000"},
-                             {"socket.keepalive.enable", "true"},
-                             {"topic.metadata.refresh.interval.ms", "10000"}};
+  Properties common = {{"bootstrap.servers", options.brokers},
+                       {"client.id", "tailrace"},
+                       {"enable.metrics.push", "false"},
+                       {"log.thread.name", "false"},
+                       {"reconnect.backoff.max.ms", "1000"},
+                       {"socket.keepalive.enable", "true"},
+                       {"topic.metadata.refresh.interval.ms", "10000"}};
+  const std::string authorities = SystemCertificates();
+  for (const std::string kind : {"ssl.ca.", "https.ca."}) {
+    if (authorities.empty() || options.properties.contains(kind + "pem")) continue;
+    common[kind + "location"] = authorities;
+  }
   char error[512];
-  for (const Properties* layer : {&common, &defaults, &options.properties}) {
+  for (const Properties* layer : {&std::as_const(common), &defaults, &options.properties}) {
     for (const auto& [name, value] : *layer) {
       if (rd_kafka_conf_set(conf.get(), name.c_str(), value.c_str(), error, sizeof(error)) !=
           RD_KAFKA_CONF_OK) {

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "base/certificates.h"
 #include "base/text.h"
 #include "lake/location.h"
 #include "tailrace/base/log.h"
@@ -51,13 +52,17 @@ PostgresLogin::PostgresLogin(std::string settings, std::string place)
   };
   if (!given("service", "PGSERVICE").empty()) return;  // Ours would override the service's file.
   std::error_code absent;
+  const std::string authorities = given("sslrootcert", "PGSSLROOTCERT");
   const bool has_authorities =
-      !given("sslrootcert", "PGSSLROOTCERT").empty() ||
+      !authorities.empty() ||
       std::filesystem::exists(VariableOrEmpty("HOME") + "/.postgresql/root.crt", absent);
   const std::string mode = given("sslmode", "PGSSLMODE");
   if (mode.empty()) mode_ = "verify-full";
-  if (!has_authorities && (mode.empty() || mode == "verify-full")) authorities_ = "system";
-  may_be_plain_ = mode.empty() && given("sslrootcert", "PGSSLROOTCERT").empty();
+  if ((!has_authorities || authorities == "system") && (mode.empty() || mode == "verify-full")) {
+    authorities_ = SystemCertificates();
+    if (authorities_.empty()) authorities_ = "system";
+  }
+  may_be_plain_ = mode.empty() && authorities.empty();
 }
 
 template <typename Call>

@@ -2,7 +2,6 @@
 
 #include <string_view>
 
-#include "pipeline/not_yet.h"
 #include "tailrace/pipeline/spec.h"
 
 namespace tailrace {
@@ -14,7 +13,6 @@ struct Keys;
 
 template <>
 struct Keys<PipelineSpec> {
-  static constexpr Scope kScope = Scope::kTopKey;
   static void ForEach(auto&& visit) {
     visit("name", &PipelineSpec::name);
     visit("on_bad_record", &PipelineSpec::on_bad_record);
@@ -34,7 +32,6 @@ struct Keys<PipelineSpec> {
 
 template <>
 struct Keys<KafkaSpec> {
-  static constexpr Scope kScope = Scope::kKafkaKey;
   static void ForEach(auto&& visit) {
     visit("brokers", &ClientOptions::brokers);
     visit("client", &ClientOptions::properties);
@@ -45,7 +42,6 @@ struct Keys<KafkaSpec> {
 
 template <>
 struct Keys<LakeOptions> {
-  static constexpr Scope kScope = Scope::kLakeKey;
   static void ForEach(auto&& visit) {
     visit("catalog", &LakeOptions::catalog);
     visit("data", &LakeOptions::data);
@@ -58,7 +54,6 @@ struct Keys<LakeOptions> {
 
 template <>
 struct Keys<StateSpec> {
-  static constexpr Scope kScope = Scope::kStateKey;
   static void ForEach(auto&& visit) {
     visit("store", &StateSpec::store);
     visit("s3", &StateSpec::s3);
@@ -69,7 +64,6 @@ struct Keys<StateSpec> {
 
 template <>
 struct Keys<SourceSpec> {
-  static constexpr Scope kScope = Scope::kSourceKey;
   static void ForEach(auto&& visit) {
     visit("topic", &SourceSpec::topics);
     visit("topics", &SourceSpec::topics);
@@ -100,7 +94,6 @@ struct Keys<SourceSpec> {
 
 template <>
 struct Keys<LookupSpec> {
-  static constexpr Scope kScope = Scope::kViewKey;
   static void ForEach(auto&& visit) {
     visit("file", &LookupSpec::file);
     visit("table", &LookupSpec::table);
@@ -115,13 +108,11 @@ struct Keys<LookupSpec> {
 
 template <>
 struct Keys<ViewSpec> {
-  static constexpr Scope kScope = Scope::kViewKey;
   static void ForEach(auto&& visit) { visit("sql", &ViewSpec::sql); }
 };
 
 template <>
 struct Keys<SinkSpec> {
-  static constexpr Scope kScope = Scope::kSinkKey;
   static void ForEach(auto&& visit) {
     visit("from", &SinkSpec::from);
     visit("table", &SinkSpec::table);
@@ -145,7 +136,7 @@ struct Keys<SinkSpec> {
 };
 
 template <typename T>
-concept Section = requires { Keys<T>::kScope; };
+concept Section = requires { sizeof(Keys<T>); };
 
 /// Starts the expansion of an environment variable. A second `$` before it makes it plain text.
 inline constexpr std::string_view kEnvOpening = "${env:";

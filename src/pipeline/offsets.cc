@@ -8,9 +8,9 @@
 #include "base/text.h"
 #include "pipeline/stages.h"
 #include "pipeline/state_setup.h"
+#include "pipeline/stored_pipeline.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
-#include "tailrace/pipeline/inspect.h"
 #include "topology/placement.h"
 #include "topology/stage_state.h"
 
@@ -18,98 +18,6 @@ namespace tailrace {
 namespace {
 
 using Topics = std::map<std::string, TopicInfo>;
-
-/// A pipeline's stages and what they have committed, for looking at or changing from outside.
-class Stored {
- public:
-  struct Stage : StageSpec {
-    Topics topics;
-    std::optional<Positions> positions;
-  };
-
-  static arrow::Result<Stored> Open(PipelineSpec spec) {
-    Stored stored;
-    stored.spec = std::move(spec);
-    ARROW_RETURN_NOT_OK(stored.Load());
-    return stored;
-  }
-
-  /// Reads the positions again.
-  arrow::Status Read(Stage& stage) const {
-    if (!lake && (stage.to_lake || spec.name.contains(kLakePlaceholder)))
-      return arrow::Status::OK();
-    ARROW_ASSIGN_OR_RAISE(const StageClients clients, Connect(stage));
-    return clients.committer->Stored().Value(&stage.positions);
-  }
-
-  arrow::Result<StageClients> Connect(StageSpec stage) const {
-    stage.exactly_once = false;  // Nothing here needs a transactional id.
-    return ConnectStage(spec, stage, *cluster, lake, nullptr);
-  }
-
-  arrow::Result<bool> IsRunning(const Stage& stage) const {
-    ARROW_ASSIGN_OR_RAISE(const int members, cluster->CountMembers(stage.group));
-    return members > 0;
-  }
-
-  arrow::Status CheckCanMove() const {
-    if (std::ranges::all_of(stages, &Topics::empty, &Stage::topics)) {
-      return arrow::Status::Invalid("no topic that the pipeline reads exists, so nothing was ",
-                                    "moved. Check the topics and the brokers");
-    }
-    for (const Stage& stage : stages) {
-      ARROW_ASSIGN_OR_RAISE(const bool running, IsRunning(stage));
-      if (!running) continue;
-      return arrow::Status::Invalid("the pipeline is running: its group ", Quoted(stage.group),
-                                    " has members, so nothing was moved. Stop every copy first");
-    }
-    return arrow::Status::OK();
-  }
-
-  arrow::Status Move(const Stage& stage, const Positions& positions) const {
-    ARROW_ASSIGN_OR_RAISE(const StageClients clients, Connect(stage));
-    return ResetPositions(*cluster, *clients.committer, stage.group, lake ? lake->id() : "",
-                          positions);
-  }
-
-  /// The exchange that `topic` is for, if any.
-  const Exchange* ExchangeOf(const std::string& topic) const {
-    for (const Stage& stage : stages) {
-      for (const auto& exchange : ExchangesOf(stage.topology)) {
-        if (exchange->TopicIn(spec.name) == topic) return exchange.get();
-      }
-    }
-    return nullptr;
-  }
-
-  PipelineSpec spec;
-  std::unique_ptr<Cluster> cluster;
-  std::shared_ptr<Lake> lake;  ///< Null if there is none yet.
-  std::vector<Stage> stages;
-
- private:
-  arrow::Status Load() {
-    ARROW_ASSIGN_OR_RAISE(cluster, MakeCluster(spec.kafka));
-    if (spec.lake) {
-      ARROW_ASSIGN_OR_RAISE(lake, Lake::OpenIfExists(*spec.lake));
-      spec.name = ResolveName(spec.name, lake.get());
-    }
-    Problems problems;
-    ARROW_ASSIGN_OR_RAISE(Plan plan, spec.views.empty() ? PlanPipeline(spec, nullptr, problems)
-                                                        : CheckPipeline(spec, problems));
-    ARROW_RETURN_NOT_OK(problems.ToStatus());
-    ARROW_RETURN_NOT_OK(CountPartitions(spec, *cluster, plan.topology));
-    const std::vector<StageSpec> specs = StagesOf(spec, plan.topology);
-    for (const StageSpec& each : specs) {
-      Stage& stage = stages.emplace_back(each);
-      ARROW_ASSIGN_OR_RAISE(stage.topics,
-                            FindTopics(*cluster, WithExchangeTopics(stage.topology, spec.name),
-                                       OwnTopics(spec, specs)));
-      ARROW_RETURN_NOT_OK(Read(stage));
-    }
-    return arrow::Status::OK();
-  }
-};
 
 bool IsStateful(const StageSpec& stage) { return !PrintOf(stage.topology).empty(); }
 
@@ -119,9 +27,9 @@ bool HasState(const Position& position) {
 }
 
 /// An edit may have left a stage with nothing to do, and moved its sources to the other.
-arrow::Result<std::optional<Stored::Stage>> FindFormerStage(const Stored& pipeline) {
+arrow::Result<std::optional<StoredStage>> FindFormerStage(const StoredPipeline& pipeline) {
   if (pipeline.stages.size() > 1) return std::nullopt;
-  Stored::Stage former{pipeline.stages[0]};
+  StoredStage former{pipeline.stages[0]};
   former.to_lake = !former.to_lake;
   former.name = former.to_lake ? "tables" : "topics";
   former.rejects_to = former.to_lake ? RejectsTable(pipeline.spec) : "";
@@ -132,8 +40,8 @@ arrow::Result<std::optional<Stored::Stage>> FindFormerStage(const Stored& pipeli
 }
 
 /// `elsewhere` are other stages' positions. Nothing if the stage is to stay as it is.
-arrow::Result<std::optional<Positions>> WithoutState(const Stored& pipeline,
-                                                     const Stored::Stage& stage,
+arrow::Result<std::optional<Positions>> WithoutState(const StoredPipeline& pipeline,
+                                                     const StoredStage& stage,
                                                      const std::optional<Start>& where,
                                                      const Positions& elsewhere) {
   Positions positions = stage.positions.value_or(Positions());
@@ -155,7 +63,7 @@ arrow::Result<std::optional<Positions>> WithoutState(const Stored& pipeline,
   return IsStateful(stage) ? WithEmptyState(std::move(positions)) : positions;
 }
 
-arrow::Status RemoveCheckpoints(const Stored& pipeline, const Stored::Stage& stage) {
+arrow::Status RemoveCheckpoints(const StoredPipeline& pipeline, const StoredStage& stage) {
   const Positions positions = stage.positions.value_or(Positions());
   if (std::ranges::none_of(positions, [](const auto& at) { return HasState(at.second); })) {
     return arrow::Status::OK();
@@ -168,12 +76,12 @@ arrow::Status RemoveCheckpoints(const Stored& pipeline, const Stored::Stage& sta
   return arrow::Status::OK();
 }
 
-arrow::Status DropState(const Stored& pipeline, const std::optional<Start>& where) {
+arrow::Status DropState(const StoredPipeline& pipeline, const std::optional<Start>& where) {
   ARROW_ASSIGN_OR_RAISE(const auto former, FindFormerStage(pipeline));
-  std::vector<Stored::Stage> all = pipeline.stages;
+  std::vector<StoredStage> all = pipeline.stages;
   if (former) all.push_back(*former);
   Positions elsewhere;
-  for (const Stored::Stage& stage : all) {
+  for (const StoredStage& stage : all) {
     elsewhere.insert_range(stage.positions.value_or(Positions()));
   }
   // The topic stage first: it is the one that may be new, and need the other's old positions.
@@ -185,12 +93,12 @@ arrow::Status DropState(const Stored& pipeline, const std::optional<Start>& wher
     ARROW_ASSIGN_OR_RAISE(const StageClients clients, pipeline.Connect(*former));
     ARROW_RETURN_NOT_OK(clients.committer->Reset({}));
   }
-  for (const Stored::Stage& stage : all) ARROW_RETURN_NOT_OK(RemoveCheckpoints(pipeline, stage));
+  for (const StoredStage& stage : all) ARROW_RETURN_NOT_OK(RemoveCheckpoints(pipeline, stage));
   return arrow::Status::OK();
 }
 
 /// Where a reset that keeps state moves a stage.
-arrow::Result<Positions> WithState(const Stored& pipeline, const Stored::Stage& stage,
+arrow::Result<Positions> WithState(const StoredPipeline& pipeline, const StoredStage& stage,
                                    const Start& where) {
   const Positions stored = stage.positions.value_or(Positions());
   ARROW_ASSIGN_OR_RAISE(Positions positions,
@@ -210,22 +118,22 @@ arrow::Result<Positions> WithState(const Stored& pipeline, const Stored::Stage& 
   return positions;
 }
 
-arrow::Result<std::map<int64_t, Cut>> CutsOf(const Stored& pipeline) {
+arrow::Result<std::map<int64_t, Cut>> CutsOf(const StoredPipeline& pipeline) {
   CutReader reader(*pipeline.cluster, pipeline.spec.kafka, BarrierGroup(pipeline.spec));
   ARROW_RETURN_NOT_OK(reader.CatchUp());
   return reader.cuts();
 }
 
-bool HasExchanges(const Stored& pipeline) {
+bool HasExchanges(const StoredPipeline& pipeline) {
   return std::ranges::any_of(
       pipeline.stages, [](const auto& stage) { return !ExchangesOf(stage.topology).empty(); });
 }
 
 /// Leaves the cuts that every stage can go back to.
-arrow::Result<std::map<int64_t, Cut>> OnlyKept(const Stored& pipeline,
+arrow::Result<std::map<int64_t, Cut>> OnlyKept(const StoredPipeline& pipeline,
                                                std::map<int64_t, Cut> cuts) {
   if (HasExchanges(pipeline)) cuts.clear();
-  for (const Stored::Stage& stage : pipeline.stages) {
+  for (const StoredStage& stage : pipeline.stages) {
     if (!KeepsState(stage.topology)) {
       std::erase_if(cuts, [&](const auto& cut) {
         return !stage.positions ||
@@ -244,9 +152,9 @@ arrow::Result<std::map<int64_t, Cut>> OnlyKept(const Stored& pipeline,
 }  // namespace
 
 arrow::Result<std::vector<StageOffsets>> ReadOffsets(PipelineSpec spec) {
-  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
+  ARROW_ASSIGN_OR_RAISE(const StoredPipeline pipeline, StoredPipeline::Open(std::move(spec)));
   std::vector<StageOffsets> all;
-  for (const Stored::Stage& stage : pipeline.stages) {
+  for (const StoredStage& stage : pipeline.stages) {
     ARROW_ASSIGN_OR_RAISE(
         auto lags, ReadLag(*pipeline.cluster, stage.topics, stage.positions.value_or(Positions())));
     all.push_back({stage.name, stage.group, std::move(lags)});
@@ -255,15 +163,15 @@ arrow::Result<std::vector<StageOffsets>> ReadOffsets(PipelineSpec spec) {
 }
 
 arrow::Status ResetOffsets(PipelineSpec spec, const std::optional<Start>& where, bool drop_state) {
-  ARROW_ASSIGN_OR_RAISE(Stored pipeline, Stored::Open(spec));
+  ARROW_ASSIGN_OR_RAISE(StoredPipeline pipeline, StoredPipeline::Open(spec));
   ARROW_RETURN_NOT_OK(pipeline.CheckCanMove());
   if (where && spec.lake && !pipeline.lake) {
     ARROW_RETURN_NOT_OK(Lake::OpenOrCreate(*spec.lake));
-    ARROW_ASSIGN_OR_RAISE(pipeline, Stored::Open(std::move(spec)));
+    ARROW_ASSIGN_OR_RAISE(pipeline, StoredPipeline::Open(std::move(spec)));
   }
   if (drop_state || !where) return DropState(pipeline, where);
   std::vector<Positions> moved;
-  for (const Stored::Stage& stage : pipeline.stages) {
+  for (const StoredStage& stage : pipeline.stages) {
     ARROW_ASSIGN_OR_RAISE(moved.emplace_back(), WithState(pipeline, stage, *where));
   }
   for (size_t stage = 0; stage < moved.size(); ++stage) {
@@ -274,10 +182,10 @@ arrow::Status ResetOffsets(PipelineSpec spec, const std::optional<Start>& where,
 
 arrow::Result<PipelineCut> CutPipeline(PipelineSpec spec) {
   constexpr int64_t kPatienceMs = 15'000;
-  ARROW_ASSIGN_OR_RAISE(Stored pipeline, Stored::Open(std::move(spec)));
+  ARROW_ASSIGN_OR_RAISE(StoredPipeline pipeline, StoredPipeline::Open(std::move(spec)));
   Topics topics;
   bool running = false;
-  for (const Stored::Stage& stage : pipeline.stages) {
+  for (const StoredStage& stage : pipeline.stages) {
     topics.insert_range(stage.topics);
     ARROW_ASSIGN_OR_RAISE(const bool has_members, pipeline.IsRunning(stage));
     running |= has_members;
@@ -298,7 +206,7 @@ arrow::Result<PipelineCut> CutPipeline(PipelineSpec spec) {
   // The cut stands whatever fails from here on, and must not be made again.
   Clock& clock = SystemClock();
   for (const int64_t until_ms = clock.SteadyMs() + kPatienceMs;; clock.SleepMs(100)) {
-    for (Stored::Stage& stage : pipeline.stages) ARROW_UNUSED(pipeline.Read(stage));
+    for (StoredStage& stage : pipeline.stages) ARROW_UNUSED(pipeline.Read(stage));
     const auto kept = OnlyKept(pipeline, {{cut.epoch, cut}});
     if (kept.ok() && !kept->empty()) return PipelineCut{cut, true};
     if (!running || clock.SteadyMs() > until_ms) return PipelineCut{cut, false};
@@ -306,7 +214,7 @@ arrow::Result<PipelineCut> CutPipeline(PipelineSpec spec) {
 }
 
 arrow::Result<std::vector<PipelineCut>> ListCuts(PipelineSpec spec) {
-  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
+  ARROW_ASSIGN_OR_RAISE(const StoredPipeline pipeline, StoredPipeline::Open(std::move(spec)));
   ARROW_ASSIGN_OR_RAISE(const auto cuts, CutsOf(pipeline));
   ARROW_ASSIGN_OR_RAISE(const auto kept, OnlyKept(pipeline, cuts));
   std::vector<PipelineCut> all;
@@ -316,8 +224,8 @@ arrow::Result<std::vector<PipelineCut>> ListCuts(PipelineSpec spec) {
 }
 
 arrow::Result<Cut> RestoreCut(PipelineSpec spec, std::optional<int64_t> epoch) {
-  ARROW_ASSIGN_OR_RAISE(const Stored pipeline, Stored::Open(std::move(spec)));
-  for (const Stored::Stage& stage : pipeline.stages) {
+  ARROW_ASSIGN_OR_RAISE(const StoredPipeline pipeline, StoredPipeline::Open(std::move(spec)));
+  for (const StoredStage& stage : pipeline.stages) {
     ARROW_RETURN_NOT_OK(CheckRestorable(stage.topology));
   }
   ARROW_RETURN_NOT_OK(pipeline.CheckCanMove());
@@ -341,7 +249,7 @@ arrow::Result<Cut> RestoreCut(PipelineSpec spec, std::optional<int64_t> epoch) {
   }
   const Cut& cut = epoch ? kept.at(*epoch) : kept.rbegin()->second;
   std::vector<Positions> moved;
-  for (const Stored::Stage& stage : pipeline.stages) {
+  for (const StoredStage& stage : pipeline.stages) {
     if (!stage.positions) {
       return arrow::Status::Invalid("the pipeline has never run, so nothing was changed");
     }

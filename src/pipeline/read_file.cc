@@ -51,15 +51,12 @@ std::string HomeOf(const std::string& key) {
   return "";
 }
 
-std::string UnknownKey(const std::string& key, Scope scope, const std::vector<std::string>& known) {
-  if (const auto refusal = RefuseIfNotYet(scope, key); !refusal.ok()) return refusal.message();
+std::string UnknownKey(const std::string& key, const std::vector<std::string>& known) {
   if (const std::string home = HomeOf(key); !home.empty()) {
     return fmt::format("{} does not belong here. Put it {}", Quoted(key), home);
   }
-  std::vector<std::string> candidates = known;
-  candidates.append_range(NotYetNames(scope));
-  return fmt::format("unknown key {}.{} The keys here are {}", Quoted(key),
-                     DidYouMean(key, candidates), fmt::join(known, ", "));
+  return fmt::format("unknown key {}.{} The keys here are {}", Quoted(key), DidYouMean(key, known),
+                     fmt::join(known, ", "));
 }
 
 arrow::Result<std::string> ExpandEnvironment(std::string_view text) {
@@ -110,7 +107,7 @@ class Reader {
       const std::string name(key.str());
       problems_.SetLine(path / name, LineOf(key));
       if (!std::ranges::contains(known, name)) {
-        problems_.Add(path / name, UnknownKey(name, Keys<T>::kScope, known));
+        problems_.Add(path / name, UnknownKey(name, known));
       }
     }
     Keys<T>::ForEach([&](const char* name, auto member) {

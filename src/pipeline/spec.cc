@@ -13,7 +13,6 @@
 #include "pipeline/codecs.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/lookups.h"
-#include "pipeline/not_yet.h"
 #include "pipeline/stages.h"
 #include "pipeline/words.h"
 #include "record/types.h"

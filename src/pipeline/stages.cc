@@ -39,6 +39,8 @@ std::string RejectsTable(const PipelineSpec& spec) {
   return spec.rejects_to.empty() ? LakeCommitterOptions().rejects_table : spec.rejects_to;
 }
 
+std::string ReplayedTopic(const PipelineSpec& spec) { return spec.name + "-replayed"; }
+
 std::vector<StageSpec> StagesOf(const PipelineSpec& spec) {
   StageSpec tables{.name = "tables",
                    .to_lake = true,
@@ -104,6 +106,7 @@ std::vector<std::string> InternalTopics(const PipelineSpec& spec,
 
 std::vector<std::string> OwnTopics(const PipelineSpec& spec, const std::vector<StageSpec>& stages) {
   std::vector<std::string> topics = InternalTopics(spec, stages);
+  topics.push_back(ReplayedTopic(spec));
   if (spec.connector && spec.connector->dead_letters) {
     topics.push_back(spec.connector->dead_letters->topic);
   }

@@ -21,6 +21,9 @@ std::optional<int64_t> CommitEveryMs(const PipelineSpec& spec, const StageSpec& 
 /// Where the lake stage puts its dead letters.
 std::string RejectsTable(const PipelineSpec& spec);
 
+/// Where a replay of the topic stage's dead letters keeps its progress.
+std::string ReplayedTopic(const PipelineSpec& spec);
+
 struct StageClients {
   std::unique_ptr<Consumer> consumer;
   std::unique_ptr<Producer> producer;

@@ -10,7 +10,6 @@
 
 #include "base/text.h"
 #include "base/time_text.h"
-#include "pipeline/not_yet.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "base/certificates.h"
 #include "base/text.h"
 #include "tailrace/base/clock.h"
 #include "tailrace/base/log.h"
@@ -72,6 +73,7 @@ void Authenticate(const RegistryOptions& options, cpr::Session& session) {
   }
   cpr::SslOptions tls;
   tls.ca_info = property("ssl.ca.location");
+  if (tls.ca_info.empty()) tls.ca_info = SystemCertificates();
   tls.cert_file = property("ssl.certificate.location");
   tls.key_file = property("ssl.key.location");
   tls.key_pass = property("ssl.key.password");

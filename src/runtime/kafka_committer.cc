@@ -48,9 +48,12 @@ class KafkaCommitter final : public Committer {
       : cluster_(cluster),
         consumer_(consumer),
         producer_(producer),
+        pipeline_(options.pipeline),
         rejects_topic_(options.rejects_topic.empty() ? options.pipeline + "-rejects"
                                                      : options.rejects_topic),
-        log_(cluster, std::move(options.client), options.pipeline + "-positions") {}
+        log_(cluster, std::move(options.client),
+             options.positions_topic.empty() ? pipeline_ + "-positions" : options.positions_topic) {
+  }
 
   arrow::Result<Sink*> Table(const std::string& name) override {
     return ConfigFault("table " + Quoted(name) +
@@ -98,7 +101,13 @@ class KafkaCommitter final : public Committer {
       return ConfigFault("topic " + Quoted(rejects_topic_) +
                          " is compacted, so it would lose rejects. Name another with rejects_to");
     }
-    ARROW_ASSIGN_OR_RAISE(const Records letters, DeadLetters(rejects, rejects_topic_, rules));
+    const auto context_of = [&](const LetterFacts& facts) {
+      std::vector<Header> context = OwnContext(facts);
+      context.emplace_back("tailrace.pipeline", pipeline_);
+      return context;
+    };
+    ARROW_ASSIGN_OR_RAISE(const Records letters,
+                          DeadLetters(rejects, rejects_topic_, rules, context_of));
     return producer_.Send(letters);
   }
 
@@ -175,6 +184,7 @@ class KafkaCommitter final : public Committer {
   Cluster& cluster_;
   Consumer& consumer_;
   Producer& producer_;
+  std::string pipeline_;
   std::string rejects_topic_;
   PositionLog log_;
   std::map<std::string, TopicRules> rules_;

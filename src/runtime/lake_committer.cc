@@ -99,6 +99,7 @@ class LakeCommit final : public Commit {
     }
     for (lake::KeyedCommit* table : keyed) {
       ARROW_RETURN_NOT_OK(table->Apply(transaction, snapshot));
+      if (!stage_.Tracks(table->table().name)) continue;
       ARROW_RETURN_NOT_OK(stage_.store.Remember(transaction, table->table()));
     }
     const std::string what = keyed.empty() ? "Append" : "Upsert";

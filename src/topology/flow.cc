@@ -17,6 +17,7 @@
 #include "topology/event_time.h"
 #include "topology/graph.h"
 #include "topology/placement.h"
+#include "topology/reject_names.h"
 #include "topology/result_writer.h"
 #include "topology/run_nodes.h"
 #include "topology/table_feed.h"
@@ -388,7 +389,8 @@ arrow::Status Flow::Write(int sink, const BatchPtr& rows, bool deletes, const Pl
 
 arrow::Status Flow::Reject(int node, BadRows& bad) {
   const NodeState& at = nodes_[node];
-  for (const Rejects& rejects : bad.Finish(at.shown.name)) {
+  for (Rejects& rejects : bad.Finish("")) {
+    rejects.node = NameInRejects(parts_.topology, at.shown);
     ARROW_RETURN_NOT_OK(parts_.policy.Apply(*at.source, at.shown, rejects, parts_.outputs, tally_));
   }
   return arrow::Status::OK();

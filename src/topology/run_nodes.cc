@@ -10,6 +10,7 @@
 #include "tailrace/record/metadata.h"
 #include "topology/event_time.h"
 #include "topology/graph.h"
+#include "topology/reject_names.h"
 #include "topology/table_feed.h"
 
 namespace tailrace {
@@ -202,7 +203,8 @@ arrow::Status RunNodes(const Topology& topology, const std::vector<bool>& ordere
 }
 
 void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job) {
-  for (Rejects& rejects : bad.Finish(topology.entries()[exit.node].name)) {
+  for (Rejects& rejects : bad.Finish("")) {
+    rejects.node = NameInRejects(topology, topology.entries()[exit.node]);
     job.rejects.push_back({exit, std::move(rejects)});
   }
 }

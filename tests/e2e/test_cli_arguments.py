@@ -15,6 +15,7 @@ VERBS = [
     "preview",
     "offsets",
     "cut",
+    "rejects",
     "tail",
     "produce",
     "lake",
@@ -40,13 +41,6 @@ def test_version_and_help(tailrace):
     assert tailrace.run("help").stdout == overview
     assert tailrace.run("help", "run").stdout == tailrace.run("run", "-h").stdout
     assert "name a verb" in tailrace.run(exit_code=2).stderr
-
-
-@pytest.mark.parametrize("words", ["rejects"])
-def test_later_verbs_and_flags_are_refused_by_name(tailrace, words):
-    assert (
-        f'"{words}" is not supported yet' in tailrace.run(*words.split(), "x", exit_code=2).stderr
-    )
 
 
 @pytest.mark.parametrize(

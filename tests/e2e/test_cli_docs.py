@@ -33,6 +33,7 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
         "joins.md",
         "state.md",
         "upserts.md",
+        "rejects.md",
         "debezium.md",
         "../README.md",
     ]:

@@ -62,6 +62,7 @@ def test_a_dead_letter_keeps_the_record_and_says_why(kafka, copy):
         ("krabka.source.partition", b"0"),
         ("krabka.source.offset", b"1"),
         ("tailrace.node", b"s"),
+        ("tailrace.pipeline", name.encode()),
     ]
 
     assert kafka.settings(f"{name}-rejects")["retention.ms"] == "-1"

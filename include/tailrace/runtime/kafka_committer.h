@@ -13,12 +13,14 @@
 namespace tailrace {
 
 struct KafkaCommitterOptions {
-  /// Names the compacted topic `<pipeline>-positions`.
+  /// Is in each dead letter, and names the topics below.
   std::string pipeline;
   /// Default: `<pipeline>-rejects`.
   std::string rejects_topic;
   /// For the consumer that reads positions back.
   ClientOptions client;
+  /// Compacted. Default: `<pipeline>-positions`.
+  std::string positions_topic;
 };
 
 /// Commits records, rejects and positions to Kafka: in one transaction if `producer` is
