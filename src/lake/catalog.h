@@ -1,8 +1,10 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 #include <string>
 
 #include <arrow/result.h>
@@ -37,12 +39,22 @@ class Catalog final : public Lake {
   /// Replaces the one listener, which must not use the catalog.
   void Listen(Transaction::Listener listener);
 
+  /// A commit of upkeep between the two halves of a keyed commit makes that do its work again, and
+  /// index upkeep's file, while it holds the lake's lock. So within a process they take turns.
+  /// Nothing else depends on it, and after a few seconds either goes ahead without its turn.
+  std::shared_lock<std::shared_timed_mutex> KeyedTurn() const { return {*turns_, kMaxTurnWait}; }
+  std::unique_lock<std::shared_timed_mutex> UpkeepTurn() const { return {*turns_, kMaxTurnWait}; }
+  /// Call this before any other thread has this catalog.
+  void TakeTurnsWith(const Catalog& other) { turns_ = other.turns_; }
+
   /// Absolute, and ends in a slash.
   const std::string& data_path() const { return data_path_; }
   const Storage& storage() const { return storage_; }
   Clock& clock() const { return clock_; }
 
  private:
+  static constexpr std::chrono::seconds kMaxTurnWait{3};
+
   arrow::Result<Transaction> Begin(Access access);
   /// False if there is no lake.
   arrow::Result<bool> Load(const std::string& wanted_data_path);
@@ -54,6 +66,7 @@ class Catalog final : public Lake {
   std::mutex mutex_;
   const std::unique_ptr<SqlConnection> connection_;
   Transaction::Listener listener_;
+  std::shared_ptr<std::shared_timed_mutex> turns_ = std::make_shared<std::shared_timed_mutex>();
   /// For messages: `the lake at "…"`.
   const std::string place_;
   Clock& clock_;

@@ -1,6 +1,7 @@
 #include "lake/change_set.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <arrow/array/array_primitive.h>
 #include <arrow/array/concatenate.h>
@@ -15,7 +16,52 @@
 namespace tailrace::lake {
 namespace {
 
-constexpr int32_t kPrefetchKeys = 16;
+/// Tells most of the keys that come once in a change set from those that come again, in so little
+/// memory that it stays in the cache.
+class RepeatFilter {
+ public:
+  explicit RepeatFilter(const ChangeSet& changes) {
+    size_t keys = 0;
+    for (const ChangeBatch& batch : changes.batches) keys += batch.keys.size();
+    words_.resize(std::bit_ceil(keys / kMaxKeysPerWord + 1));
+    for (const ChangeBatch& batch : changes.batches) {
+      for (int64_t item = 0; item < batch.keys.size(); ++item) {
+        const auto [place, bits] = MarkOf(batch.keys.hash(item));
+        Word& word = words_[place];
+        word.again |= (word.once & bits) == bits ? bits : 0;
+        word.once |= bits;
+      }
+    }
+  }
+
+  /// The items whose keys may be those of others, ascending.
+  std::vector<int32_t> Suspects(const EncodedKeys& keys) const {
+    std::vector<int32_t> items(keys.size());
+    size_t count = 0;
+    for (int32_t item = 0; item < keys.size(); ++item) {
+      const auto [place, bits] = MarkOf(keys.hash(item));
+      items[count] = item;
+      count += (words_[place].again & bits) == bits ? 1 : 0;
+    }
+    items.resize(count);
+    return items;
+  }
+
+ private:
+  static constexpr size_t kMaxKeysPerWord = 4;
+
+  struct Word {
+    uint32_t once = 0;
+    uint32_t again = 0;
+  };
+
+  /// A word, and two bits of it.
+  std::pair<size_t, uint32_t> MarkOf(uint64_t hash) const {
+    return {hash >> 10 & (words_.size() - 1), 1U << (hash & 31) | 1U << (hash >> 5 & 31)};
+  }
+
+  std::vector<Word> words_;
+};
 
 /// Sorts by digits, which takes a fraction of the time of comparing.
 void SortNumbers(std::vector<RowNumber>& rows) {
@@ -49,7 +95,11 @@ ChangeName NameOf(const ChangeBatch& batch, int32_t item) {
 class Resolution::Resolver {
  public:
   Resolver(const TableIndex& index, Resolution& out)
-      : index_(index), changes_(*out.changes_), out_(out), ordered_(index.layout().order_by) {}
+      : index_(index),
+        changes_(*out.changes_),
+        out_(out),
+        ordered_(index.layout().order_by),
+        repeats_(changes_) {}
 
   arrow::Status Run(const Table& table, int64_t truncated_at) {
     out_.firsts_ = {0};
@@ -64,10 +114,14 @@ class Resolution::Resolver {
       return batch.keeps_unknown || !batch.keeps.empty();
     };
     if (std::ranges::any_of(changes_.batches, keeps)) out_.bases_.resize(out_.firsts_.back());
+    out_.is_final_ =
+        !ordered_ && out_.bases_.empty() &&
+        std::ranges::all_of(changes_.batches, std::logical_not(), &ChangeBatch::sequences);
     stands_.resize(out_.firsts_.back());
     ARROW_RETURN_NOT_OK(TruncateStored(table));
     for (size_t batch = 0; batch < changes_.batches.size(); ++batch) Play(batch, truncated_at);
 
+    out_.winners_.reserve(std::ranges::count(stands_, 1));
     for (int32_t batch = 0; batch < std::ssize(changes_.batches); ++batch) {
       const int64_t first = out_.firsts_[batch];
       for (int32_t row = 0; first + row < out_.firsts_[batch + 1]; ++row) {
@@ -86,7 +140,6 @@ class Resolution::Resolver {
     for (const Truncation& one : changes_.truncations) {
       limit = std::max(limit, one.sequence.value_or(INT64_MAX));
     }
-    out_.keys_have_died_ = true;
     const Column* column =
         limit == INT64_MAX ? nullptr : FindColumn(table.columns, kSequenceColumn);
     return index_.RowsUpTo(column, limit).Value(&truncated_);
@@ -116,12 +169,7 @@ class Resolution::Resolver {
     const ChangeBatch& batch = changes_.batches[number];
     const auto count = static_cast<int32_t>(batch.keys.size());
     const int64_t upserts = batch.rows->num_rows();
-    ids_.resize(count);
-    seen_.Insert(batch.keys, ids_);
-    for (int32_t item = 0; item < count; ++item) {
-      if (item + kPrefetchKeys < count) index_.Prefetch(batch.keys.hash(item + kPrefetchKeys));
-      if (ids_[item] == versions_.size()) LookUp(batch.keys[item], batch.keys.hash(item));
-    }
+    FindVersions(batch.keys);
     const Horizon horizon = HorizonOf(number, truncated_at);
     const auto steps = batch.order.empty() ? count : static_cast<int32_t>(batch.order.size());
     for (int32_t step = 0; step < steps; ++step) {
@@ -131,18 +179,42 @@ class Resolution::Resolver {
         ++out_.outdated_;
         continue;
       }
-      if (item < upserts && Loses(ids_[item], number, item)) continue;
+      Version& version = *version_of_item_[item];
+      if (item < upserts && Loses(version, number, item)) continue;
       if (item < upserts && (!horizon.coming || sequence > horizon.coming)) {
-        Upsert(ids_[item], number, item);
+        Upsert(version, number, item);
       } else {
-        out_.keys_have_died_ = true;
-        Replace(ids_[item], 0);
+        Replace(version, 0);
       }
     }
   }
 
-  void LookUp(std::string_view key, uint64_t hash) {
-    RowNumber stored = index_.Find(key, hash);
+  void FindVersions(const EncodedKeys& keys) {
+    const std::vector<RowNumber> stored = index_.Find(keys);
+    const bool is_plain = truncated_.empty() && !index_.has_duplicates();
+    const auto version_of = [&](int32_t item) {
+      return static_cast<Version>(is_plain ? stored[item] : StandingRow(keys[item], stored[item]));
+    };
+    const std::vector<int32_t> suspects = repeats_.Suspects(keys);
+    std::vector<uint32_t> ids(suspects.size());
+    repeated_.Insert(keys, suspects, ids);
+    for (size_t index = 0; index < ids.size(); ++index) {
+      if (ids[index] == of_repeated_.size()) of_repeated_.push_back(version_of(suspects[index]));
+    }
+    of_single_.resize(keys.size());
+    version_of_item_.assign(keys.size(), nullptr);
+    for (size_t index = 0; index < ids.size(); ++index) {
+      version_of_item_[suspects[index]] = &of_repeated_[ids[index]];
+    }
+    for (int32_t item = 0; item < keys.size(); ++item) {
+      if (version_of_item_[item] != nullptr) continue;
+      of_single_[item] = version_of(item);
+      version_of_item_[item] = &of_single_[item];
+    }
+  }
+
+  /// The row that stands for a key, whose newest is `stored`, once the truncates are done.
+  RowNumber StandingRow(std::string_view key, RowNumber stored) {
     const auto is_truncated = [&](RowNumber row) {
       return std::ranges::binary_search(truncated_, row);
     };
@@ -157,9 +229,9 @@ class Resolution::Resolver {
         if (stored == kNoRow || !ordered_ || !IsLess(RankOf(row), RankOf(stored))) stored = row;
       }
       std::erase(rows, stored);
-      duplicates_[versions_.size()] = std::move(rows);
+      duplicates_[stored] = std::move(rows);
     }
-    versions_.push_back(static_cast<Version>(stored));
+    return stored;
   }
 
   using Rank = std::pair<const Ranks*, size_t>;
@@ -180,29 +252,28 @@ class Resolution::Resolver {
     return {&out_.ranks_[next - out_.firsts_.begin() - 1], upsert - next[-1]};
   }
 
-  bool Loses(uint32_t id, size_t batch, int32_t row) const {
-    const Version old = versions_[id];
+  bool Loses(Version old, size_t batch, int32_t row) const {
     return ordered_ && old != 0 && IsLess({&out_.ranks_[batch], row}, RankOfVersion(old));
   }
 
-  void Upsert(uint32_t id, size_t batch, int32_t row) {
-    const Version old = versions_[id];
-    if (old == 0 && IsMarked(changes_.batches[batch].has_placeholder.get(), row)) {
+  void Upsert(Version& version, size_t batch, int32_t row) {
+    const arrow::Array* placeholders = changes_.batches[batch].has_placeholder.get();
+    if (placeholders && version == 0 && IsMarked(placeholders, row)) {
       out_.baseless_.insert(NameOf(changes_.batches[batch], row));
       return;
     }
     const int64_t upsert = out_.firsts_[batch] + row;
-    if (!out_.bases_.empty()) out_.bases_[upsert] = old;
+    if (!out_.bases_.empty()) out_.bases_[upsert] = version;
     stands_[upsert] = 1;
-    Replace(id, -upsert - 1);
+    Replace(version, -upsert - 1);
   }
 
-  void Replace(uint32_t id, Version next) {
-    const Version old = std::exchange(versions_[id], next);
+  void Replace(Version& version, Version next) {
+    const Version old = std::exchange(version, next);
     if (old < 0) stands_[-old - 1] = 0;
     if (old <= 0) return;
     out_.dead_.push_back(old);
-    if (const auto others = duplicates_.find(id); others != duplicates_.end()) {
+    if (const auto others = duplicates_.find(old); others != duplicates_.end()) {
       out_.dead_.append_range(others->second);
     }
   }
@@ -212,11 +283,15 @@ class Resolution::Resolver {
   Resolution& out_;
   const bool ordered_;
   std::vector<RowNumber> truncated_;
-  KeyTable seen_;
-  std::vector<uint32_t> ids_;
-  /// By a key's id in `seen_`.
-  std::vector<Version> versions_;
-  std::map<size_t, std::vector<RowNumber>> duplicates_;
+  const RepeatFilter repeats_;
+  /// The keys that may come more than once, and their versions by id.
+  KeyTable repeated_;
+  std::vector<Version> of_repeated_;
+  // By item of the batch in hand.
+  std::vector<Version> of_single_;
+  std::vector<Version*> version_of_item_;
+  /// By the row that stands for them.
+  std::map<RowNumber, std::vector<RowNumber>> duplicates_;
   /// By upsert.
   std::vector<uint8_t> stands_;
 };
@@ -365,7 +440,7 @@ class Resolution::Keeper {
   arrow::ArrayVector joined_;
 };
 
-arrow::Result<Resolution> Resolution::Make(const ChangeSet& changes, const TableIndex& index,
+arrow::Result<Resolution> Resolution::Make(ChangeSet& changes, const TableIndex& index,
                                            const Table& table, int64_t truncated_at) {
   Resolution resolution;
   resolution.changes_ = &changes;
@@ -393,6 +468,9 @@ arrow::Status Resolution::Write(const TableIndex& index,
     ARROW_RETURN_NOT_OK(out.Add(
         destination, arrow::RecordBatch::Make(batch.schema(), std::ssize(rows), std::move(columns)),
         &places));
+    if (is_final_) {
+      ARROW_ASSIGN_OR_RAISE(changes_->batches[number].rows, batch.SelectColumns({}));
+    }
   }
   return arrow::Status::OK();
 }

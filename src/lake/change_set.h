@@ -66,15 +66,13 @@ class Resolution {
   };
 
   /// `changes` must outlive the result. Changes before the sequence `truncated_at` are dropped.
-  static arrow::Result<Resolution> Make(const ChangeSet& changes, const TableIndex& index,
+  static arrow::Result<Resolution> Make(ChangeSet& changes, const TableIndex& index,
                                         const Table& table, int64_t truncated_at);
 
   /// In order.
   const std::vector<Winner>& winners() const { return winners_; }
   /// The stored rows that go, ascending.
   const std::vector<RowNumber>& dead() const { return dead_; }
-  /// Whether some of them get no successor.
-  bool keys_have_died() const { return keys_have_died_; }
   /// Changes that came after a truncate, but were made before it.
   int64_t outdated() const { return outdated_; }
   /// Upserts with a placeholder, but no row to take the value from. They are left out.
@@ -82,12 +80,15 @@ class Resolution {
   /// With `order_by`: of each batch's rows.
   const Ranks& ranks(int32_t batch) const { return ranks_[batch]; }
 
+  /// Whether `Write` would give the same rows whatever the table held.
+  bool is_final() const { return is_final_; }
   /// Whether `Write` would give the same rows for both.
   bool WritesSameAs(const Resolution& other) const {
     return winners_ == other.winners_ && bases_ == other.bases_;
   }
 
-  /// Adds the winners, with the values that they keep, and gives their places.
+  /// Adds the winners, with the values that they keep, and gives their places. If it `is_final`,
+  /// this frees the batches' columns as it goes, so they can be resolved again but not written.
   arrow::Status Write(const TableIndex& index,
                       const std::shared_ptr<const Destination>& destination, PendingRows& out,
                       std::vector<RowPlace>& places) const;
@@ -100,7 +101,7 @@ class Resolution {
   /// among those of all batches.
   using Version = int64_t;
 
-  const ChangeSet* changes_ = nullptr;
+  ChangeSet* changes_ = nullptr;
   std::vector<Winner> winners_;
   std::vector<RowNumber> dead_;
   /// For each upsert: what it replaced. Empty if no values are kept.
@@ -108,7 +109,7 @@ class Resolution {
   /// The number of each batch's first upsert, and of all.
   std::vector<int64_t> firsts_;
   std::vector<Ranks> ranks_;
-  bool keys_have_died_ = false;
+  bool is_final_ = false;
   int64_t outdated_ = 0;
   std::set<ChangeName> baseless_;
 };

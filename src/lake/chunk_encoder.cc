@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <concepts>
+#include <functional>
 #include <limits>
 
 #include <arrow/array/data.h>
@@ -11,8 +12,8 @@
 #include <arrow/type.h>
 #include <arrow/util/bit_util.h>
 #include <arrow/util/compression.h>
-#include <parquet/encoding.h>
 
+#include "lake/bit_packing.h"
 #include "lake/dictionary.h"
 #include "record/types.h"
 
@@ -87,15 +88,6 @@ auto ReadUuids(const arrow::ArrayData& array) {
   return [bytes = array.GetValues<char>(1, 0)](int64_t place) {
     return Bytes(bytes + place * kUuidBytes, kUuidBytes);
   };
-}
-
-template <Integer Value>
-void AppendDeltas(std::span<const Value> values, ByteBuffer& out) {
-  using Type = std::conditional_t<sizeof(Value) == 4, parquet::Int32Type, parquet::Int64Type>;
-  const auto encoder = parquet::MakeTypedEncoder<Type>(parquet::Encoding::DELTA_BINARY_PACKED);
-  encoder->Put(reinterpret_cast<const Type::c_type*>(values.data()),
-               static_cast<int>(values.size()));
-  out.Append(Bytes(*encoder->FlushValues()));
 }
 
 /// About how many bits each value would take as a packed difference, going by the first few.
@@ -242,7 +234,7 @@ class ChunkEncoder {
     if constexpr (Integer<Value>) {
       if (deltas) {
         chunk_.encoding = parquet::Encoding::DELTA_BINARY_PACKED;
-        return AppendDeltas(values, page_);
+        return AppendDeltas<std::make_unsigned_t<Value>>(values, std::identity(), page_);
       }
     } else if constexpr (std::is_same_v<Value, Bytes>) {
       if (options_.delta_encodings && !IsUuid(*type_)) return AppendLengthsThenBytes(values);
@@ -261,12 +253,12 @@ class ChunkEncoder {
 
   void AppendLengthsThenBytes(std::span<const Bytes> values) {
     chunk_.encoding = parquet::Encoding::DELTA_LENGTH_BYTE_ARRAY;
-    const auto lengths = std::make_unique_for_overwrite<int32_t[]>(values.size());
     int64_t total = 0;
-    for (size_t index = 0; index < values.size(); ++index) {
-      total += lengths[index] = static_cast<int32_t>(values[index].size());
-    }
-    AppendDeltas(std::span<const int32_t>(lengths.get(), values.size()), page_);
+    const auto add_length = [&](Bytes value) {
+      total += std::ssize(value);
+      return value.size();
+    };
+    AppendDeltas<uint32_t>(values, add_length, page_);
     page_.Room(total);
     AppendJoined(values, page_);
   }
@@ -389,26 +381,6 @@ arrow::Result<EncodedChunk> EncodeChunk(
     const LeafPath& path, std::span<const std::shared_ptr<arrow::RecordBatch>> batches,
     const FileOptions& options) {
   return ChunkEncoder(path, batches, options).Run();
-}
-
-EncodedChunk ConstantChunk(const std::string& text, int64_t rows) {
-  ByteBuffer dictionary;
-  dictionary.Push(static_cast<int32_t>(text.size()));
-  dictionary.Append(text);
-  ByteBuffer levels;
-  AppendRun(rows, 1, 1, levels);
-  ByteBuffer page;
-  page.Push(static_cast<int32_t>(levels.size()));
-  page.Append({levels.as<char>(), static_cast<size_t>(levels.size())});
-  page.Push<uint8_t>(1);  // The width of a dictionary index.
-  AppendRun(rows, 0, 1, page);
-  const int64_t page_bytes = page.size();
-  return {.encoding = parquet::Encoding::RLE_DICTIONARY,
-          .dictionary = dictionary.Finish(),
-          .dictionary_entries = 1,
-          .page = page.Finish(),
-          .uncompressed_page_bytes = page_bytes,
-          .stats = {.values = rows, .unbounded = true}};
 }
 
 }  // namespace tailrace::lake

@@ -40,7 +40,4 @@ arrow::Result<EncodedChunk> EncodeChunk(
     const LeafPath& path, std::span<const std::shared_ptr<arrow::RecordBatch>> batches,
     const FileOptions& options);
 
-/// A top-level text column with one value in all of its rows.
-EncodedChunk ConstantChunk(const std::string& text, int64_t rows);
-
 }  // namespace tailrace::lake

@@ -108,6 +108,7 @@ class Compaction {
   }
 
   arrow::Status Commit() {
+    const auto turn = catalog_.UpkeepTurn();
     ARROW_ASSIGN_OR_RAISE(Transaction transaction, catalog_.Write());
     ARROW_ASSIGN_OR_RAISE(auto snapshot, Snapshot::Claim(transaction, catalog_.clock().WallUs()));
     ARROW_ASSIGN_OR_RAISE(const auto files, ListSources(transaction));

@@ -25,10 +25,13 @@ struct Worth {
 };
 
 constexpr Worth kWhileWritten = {8, 4};
-/// Rows that are upserted tend to be rewritten soon anyway.
-constexpr Worth kWhileUpserted = {32, 4};
 constexpr Worth kWhenQuiet = {2, 1.25};
 constexpr Worth kAlways = {2, 1};
+
+/// Rows that are upserted tend to be rewritten soon anyway, so the larger their files are, the more
+/// of them are borne with. Each tier is of the files up to so many times the overhead.
+constexpr std::pair<int64_t, Worth> kWhileUpserted[] = {
+    {INT32_MAX, {64, 4}}, {2, {32, 4}}, {1, kWhileWritten}};
 
 class Planner {
  public:
@@ -63,10 +66,12 @@ class Planner {
     } else {
       deleted.append_range(heavily_deleted);
     }
-    Files chosen = Choose(deleted, quiet ? kWhenQuiet : kWhileUpserted);
-    if (chosen.empty()) {
-      std::erase_if(deleted, [&](const auto& file) { return file.live_bytes() > overhead_bytes_; });
-      chosen = Choose(deleted, kWhileWritten);
+    Files chosen = quiet ? Choose(deleted, kWhenQuiet) : Files();
+    for (const auto& [overheads, worth] : kWhileUpserted) {
+      if (!chosen.empty()) break;
+      const int64_t max_bytes = overheads * overhead_bytes_;
+      std::erase_if(deleted, [&](const auto& file) { return file.live_bytes() > max_bytes; });
+      chosen = Choose(deleted, worth);
     }
     AddJobs(false, chosen, 2);
     // DuckDB takes a merged file to have the columns of its first snapshot.

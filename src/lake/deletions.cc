@@ -1,13 +1,15 @@
 #include "lake/deletions.h"
 
 #include <algorithm>
+#include <functional>
+#include <utility>
 
-#include <arrow/array/array_primitive.h>
-#include <arrow/record_batch.h>
 #include <fmt/format.h>
 
 #include "base/byte_buffer.h"
 #include "lake/append.h"
+#include "lake/bit_packing.h"
+#include "lake/chunk_encoder.h"
 
 namespace tailrace::lake {
 namespace {
@@ -16,13 +18,43 @@ const Column kPathColumn = {2147483646, "file_path", "varchar"};
 const Column kPositionColumn = {2147483645, "pos", "int64"};
 constexpr size_t kRowGroupRows = 1 << 20;
 
-ArrayPtr Widened(std::span<const Deletion> deletions, uint32_t Deletion::* part) {
-  ByteBuffer bytes;
-  const auto size = static_cast<int64_t>(deletions.size() * sizeof(int64_t));
-  auto* next = reinterpret_cast<int64_t*>(bytes.Room(size));
-  for (const Deletion& deletion : deletions) *next++ = deletion.*part;
-  bytes.Advance(size);
-  return std::make_shared<arrow::Int64Array>(std::ssize(deletions), bytes.Finish());
+/// The start of a data page without nulls: its definition levels.
+ByteBuffer PageWithoutNulls(int64_t rows) {
+  ByteBuffer levels;
+  AppendRun(rows, 1, 1, levels);
+  ByteBuffer page;
+  page.Push(static_cast<int32_t>(levels.size()));
+  page.Append({levels.as<char>(), static_cast<size_t>(levels.size())});
+  return page;
+}
+
+EncodedChunk ChunkOfPage(parquet::Encoding::type encoding, ByteBuffer& page, int64_t rows) {
+  const int64_t page_bytes = page.size();
+  return {.encoding = encoding,
+          .page = page.Finish(),
+          .uncompressed_page_bytes = page_bytes,
+          .stats = {.values = rows, .unbounded = true}};
+}
+
+EncodedChunk PathChunk(const std::string& path, int64_t rows) {
+  ByteBuffer page = PageWithoutNulls(rows);
+  page.Push<uint8_t>(1);  // The width of a dictionary index.
+  AppendRun(rows, 0, 1, page);
+  EncodedChunk chunk = ChunkOfPage(parquet::Encoding::RLE_DICTIONARY, page, rows);
+  ByteBuffer dictionary;
+  dictionary.Push(static_cast<int32_t>(path.size()));
+  dictionary.Append(path);
+  chunk.dictionary = dictionary.Finish();
+  chunk.dictionary_entries = 1;
+  return chunk;
+}
+
+/// Each commit writes all of a file's deletions again, so they skip `EncodeChunk` and its passes.
+EncodedChunk NumberChunk(std::span<const Deletion> deletions, uint32_t Deletion::* part) {
+  ByteBuffer page = PageWithoutNulls(std::ssize(deletions));
+  page.Room(std::ssize(deletions));
+  AppendDeltas<uint64_t>(deletions, std::mem_fn(part), page);
+  return ChunkOfPage(parquet::Encoding::DELTA_BINARY_PACKED, page, std::ssize(deletions));
 }
 
 }  // namespace
@@ -36,17 +68,14 @@ arrow::Result<Deletion> Deletion::Make(int64_t position, int64_t snapshot) {
 }
 
 Deletions Merge(const Deletions& first, const Deletions& second) {
-  Deletions merged;
-  merged.reserve(first.size() + second.size());
+  Deletions merged(first.size() + second.size());
+  auto out = merged.begin();
   auto next = first.begin();
   for (const Deletion& added : second) {
-    const auto end = std::find_if(
-        next, first.end(), [&](const Deletion& old) { return old.position >= added.position; });
-    merged.insert(merged.end(), next, end);
-    next = end;
-    if (next == first.end() || next->position != added.position) merged.push_back(added);
+    while (next != first.end() && next->position < added.position) *out++ = *next++;
+    if (next == first.end() || next->position != added.position) *out++ = added;
   }
-  merged.insert(merged.end(), next, first.end());
+  merged.erase(std::copy(next, first.end(), out), merged.end());
   return merged;
 }
 
@@ -65,16 +94,15 @@ NewDeleteFile WriteDeleteFile(const Storage& storage, const Table& table,
   }
   Columns columns = {kPathColumn, kPositionColumn};
   if (first != last) columns.push_back(kSnapshotColumn);
-  const auto schema = ArrowSchema(Columns(columns.begin() + 1, columns.end()));
   auto file =
       std::make_unique<ParquetFile>(storage, table.folder, "-delete", columns, FileOptions());
-  file->Fill(kPathColumn.id, data_file_path);
   for (size_t start = 0; start < deletions.size(); start += kRowGroupRows) {
     const auto group =
         std::span(deletions).subspan(start, std::min(kRowGroupRows, deletions.size() - start));
-    arrow::ArrayVector arrays = {Widened(group, &Deletion::position)};
-    if (first != last) arrays.push_back(Widened(group, &Deletion::snapshot));
-    file->Add({arrow::RecordBatch::Make(schema, std::ssize(group), std::move(arrays))}, pool);
+    std::vector chunks = {PathChunk(data_file_path, std::ssize(group)),
+                          NumberChunk(group, &Deletion::position)};
+    if (first != last) chunks.push_back(NumberChunk(group, &Deletion::snapshot));
+    file->AddChunks(std::move(chunks), std::ssize(group), pool);
   }
   file->Close(pool);
   return {std::move(file), first, last};

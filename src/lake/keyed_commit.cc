@@ -14,7 +14,6 @@
 namespace tailrace::lake {
 namespace {
 
-constexpr size_t kPrefetchChanges = 16;
 constexpr size_t kIdsPerStatement = 1000;
 /// Building a smaller index is not worth a line in the log.
 constexpr int64_t kLoggedRows = 100'000;
@@ -121,12 +120,13 @@ arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
     return Stale(fmt::format("table {} has no row for {} updates that leave a value out",
                              Quoted(table().name), resolution.baseless().size()));
   }
-  if (!earlier || !earlier->WritesSameAs(resolution)) {
+  if (!files_are_final_ && (!earlier || !earlier->WritesSameAs(resolution))) {
     files_.clear();
     places_.clear();
     PendingRows rows(catalog_, pool_);
     ARROW_RETURN_NOT_OK(resolution.Write(index(), destination_, rows, places_));
     files_ = rows.Seal();
+    files_are_final_ = resolution.is_final();
   }
   resolution_ = std::move(resolution);
   resolved_version_ = index().version();
@@ -171,7 +171,7 @@ arrow::Status KeyedCommit::FinishFiles() {
   for (const Loss& loss : losses_) {
     if (status.ok() && loss.written.file) status = loss.written.file->Finish();
   }
-  if (!status.ok()) resolution_.reset();  // So that another attempt writes them again.
+  if (!status.ok()) resolution_.reset();  // So that another attempt writes again what it can.
   return status;
 }
 
@@ -269,30 +269,35 @@ void KeyedCommit::UpdateIndex() {
         {file_ids_[file], written.path(), written.summary().rows, written.summary().bytes});
   }
   const auto& winners = resolution_->winners();
-  const auto keys_of = [&](size_t winner) -> const EncodedKeys& {
-    return changes_.batches[winners[winner].batch].keys;
-  };
+  const bool is_ordered = index.layout().order_by.has_value();
   Segment* segment = nullptr;
+  std::vector<int32_t> items;
+  std::vector<RowNumber> rows;
   for (size_t winner = 0; winner < winners.size(); ++winner) {
-    if (const size_t ahead = winner + kPrefetchChanges; ahead < winners.size()) {
-      index.Prefetch(keys_of(ahead).hash(winners[ahead].row));
-    }
     const auto [serial, position] = places_[winner];
-    const auto [batch, row] = winners[winner];
+    const auto [batch, item] = winners[winner];
     if (winner == 0 || serial != places_[winner - 1].file) {
       segment = &index.segment(segment_of_serial.at(serial));
     }
-    index.Set(keys_of(winner)[row], keys_of(winner).hash(row), segment->first + position);
-    if (!index.layout().order_by) continue;
-    if (segment->ranks.empty()) segment->ranks.Reset(segment->file.rows, resolution_->ranks(batch));
-    segment->ranks.Copy(position, resolution_->ranks(batch), row);
+    if (is_ordered) {
+      const Ranks& ranks = resolution_->ranks(batch);
+      if (segment->ranks.empty()) segment->ranks.Reset(segment->file.rows, ranks);
+      segment->ranks.Copy(position, ranks, item);
+    }
+    items.push_back(item);
+    rows.push_back(segment->first + position);
+    if (winner + 1 < winners.size() && winners[winner + 1].batch == batch) continue;
+    index.Exchange(changes_.batches[batch].keys, items, rows);
+    items.clear();
+    rows.clear();
   }
+  index.MarkDeleted(resolution_->dead());
   for (Loss& loss : losses_) {
     const bool is_emptied = !loss.written.file && std::ssize(loss.deletions) == loss.file.rows;
-    index.Delete(loss.first, std::move(loss.file),
-                 is_emptied ? std::nullopt : std::optional(std::move(loss.deletions)));
+    index.Replace(loss.first, std::move(loss.file),
+                  is_emptied ? std::nullopt : std::optional(std::move(loss.deletions)));
   }
-  index.Committed({snapshot_, snapshot_time_us_}, resolution_->keys_have_died());
+  index.Committed({snapshot_, snapshot_time_us_});
 }
 
 }  // namespace tailrace::lake

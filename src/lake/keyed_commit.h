@@ -70,7 +70,7 @@ class KeyedCommit {
   ThreadPool* const pool_;
   std::shared_ptr<const Destination> destination_;
   const Keying keying_;
-  const ChangeSet changes_;
+  ChangeSet changes_;
   const std::shared_ptr<Legacy> legacy_;
 
   int64_t expected_snapshot_ = 0;
@@ -79,6 +79,8 @@ class KeyedCommit {
   std::optional<Resolution> resolution_;
   int64_t resolved_version_ = 0;
   std::vector<PendingFile> files_;
+  /// Whether they hold for any state of the table. Like an append's, they are then written once.
+  bool files_are_final_ = false;
   std::vector<RowPlace> places_;
   std::vector<int64_t> file_ids_;
   std::vector<Loss> losses_;

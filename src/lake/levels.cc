@@ -11,6 +11,8 @@
 #include <arrow/util/bit_util.h>
 #include <arrow/util/bitmap_ops.h>
 
+#include "lake/bit_packing.h"
+
 namespace tailrace::lake {
 namespace {
 
@@ -20,11 +22,6 @@ using Batches = std::span<const std::shared_ptr<arrow::RecordBatch>>;
 
 /// Runs are looked for in whole blocks, which costs far less than value by value.
 constexpr int64_t kBlockValues = 64;
-
-void AppendVarint(uint64_t number, ByteBuffer& out) {
-  for (; number >= 0x80; number >>= 7) out.Push(static_cast<uint8_t>(number | 0x80));
-  out.Push(static_cast<uint8_t>(number));
-}
 
 /// `only_value(start)` is the one value, if there is just one, in the full block at `start`.
 /// `pack(start, count)` appends values as packed bits.
@@ -214,28 +211,6 @@ void AppendRun(int64_t count, uint32_t value, int width, ByteBuffer& out) {
 }
 
 template <typename Value>
-void AppendPacked(std::span<const Value> values, int width, ByteBuffer& out) {
-  const int64_t size = (std::ssize(values) + 7) / 8 * width;
-  auto* next = out.Room(size + int64_t{sizeof(uint64_t)});
-  auto* const end = next + size;
-  uint64_t pending = 0;
-  int pending_bits = 0;
-  for (const Value value : values) {
-    pending |= uint64_t{value} << pending_bits;
-    pending_bits += width;
-    if (pending_bits >= 32) {
-      std::memcpy(next, &pending, 4);
-      next += 4;
-      pending >>= 32;
-      pending_bits -= 32;
-    }
-  }
-  std::memset(next, 0, end - next);
-  std::memcpy(next, &pending, sizeof(pending));
-  out.Advance(size);
-}
-
-template <typename Value>
 void AppendHybrid(std::span<const Value> values, int width, ByteBuffer& out) {
   const auto only_value = [&](int64_t start) -> std::optional<uint32_t> {
     const Value* block = values.data() + start;
@@ -248,7 +223,6 @@ void AppendHybrid(std::span<const Value> values, int width, ByteBuffer& out) {
   AppendBlocks(std::ssize(values), width, only_value, pack, out);
 }
 
-template void AppendPacked(std::span<const uint8_t>, int, ByteBuffer&);
 template void AppendHybrid(std::span<const uint32_t>, int, ByteBuffer&);
 
 }  // namespace tailrace::lake

@@ -37,10 +37,6 @@ Shredded Shred(const LeafPath& path, std::span<const std::shared_ptr<arrow::Reco
 /// Appends a run of the hybrid encoding below: `count` copies of `value`.
 void AppendRun(int64_t count, uint32_t value, int width, ByteBuffer& out);
 
-/// Appends the low `width` bits of each value, padding to a multiple of eight values.
-template <typename Value>
-void AppendPacked(std::span<const Value> values, int width, ByteBuffer& out);
-
 /// Appends values of `width` bits in Parquet's hybrid of runs and packed bits.
 template <typename Value>
 void AppendHybrid(std::span<const Value> values, int width, ByteBuffer& out);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <numeric>
 
 #include <arrow/array/array_nested.h>
 #include <arrow/array/builder_binary.h>
@@ -15,11 +16,13 @@
 #include <fmt/format.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
+#include <parquet/file_reader.h>
 #include <roaring/roaring64.h>
 
 #include "base/text.h"
 #include "codec/conform.h"
 #include "duck/evaluate.h"
+#include "lake/text_column.h"
 #include "ops/take.h"
 #include "record/types.h"
 #include "tailrace/base/status.h"
@@ -106,23 +109,60 @@ class ParquetInput {
     return rows;
   }
 
+  /// Gives the rows to keep of the next so many.
+  using Picker = std::function<std::vector<int32_t>(int32_t)>;
+  /// Takes the columns of some rows, and which of the picker's last rows those are.
+  using Visitor = std::function<arrow::Result<bool>(arrow::ArrayVector, std::span<const int32_t>)>;
+
   /// Reads some top-level `fields` of a row group. Returns whether the visitor wants more.
-  arrow::Result<bool> Read(int group, const std::vector<int>& fields,
-                           const RowReader::Visitor& visit) {
-    std::vector<int> leaves;
-    for (const int field : fields) AddLeaves(reader_->manifest().schema_fields[field], leaves);
-    const auto batches = Catching([&] { return reader_->GetRecordBatchReader({group}, leaves); });
+  arrow::Result<bool> Read(int group, const std::vector<int>& fields, const Picker& pick,
+                           const Visitor& visit) {
+    std::vector<std::optional<TextColumn>> texts(fields.size());
+    const auto batches = Catching([&] {
+      const auto chunks = reader_->parquet_reader()->RowGroup(group);
+      std::vector<int> leaves;
+      for (size_t index = 0; index < fields.size(); ++index) {
+        const auto& top = reader_->manifest().schema_fields[fields[index]];
+        if (top.is_leaf() &&
+            TextColumn::Reads(*top.field, *reader_->manifest().descr->Column(top.column_index))) {
+          texts[index].emplace(chunks->Column(top.column_index), top.field->type());
+        } else {
+          AddLeaves(top, leaves);
+        }
+      }
+      return reader_->GetRecordBatchReader({group}, leaves);
+    });
     ARROW_RETURN_NOT_OK(At(place_, batches.status()));
     while (true) {
       const auto batch = Catching([&] { return (*batches)->Next(); });
       ARROW_RETURN_NOT_OK(At(place_, batch.status()));
       if (!*batch) return true;
-      ARROW_ASSIGN_OR_RAISE(const bool more, visit(*batch));
+      const std::vector<int32_t> picked = pick(static_cast<int32_t>((*batch)->num_rows()));
+      auto columns = Catching([&] { return PickRows(**batch, texts, picked); });
+      ARROW_RETURN_NOT_OK(At(place_, columns.status()));
+      if (picked.empty()) continue;
+      ARROW_ASSIGN_OR_RAISE(const bool more, visit(*std::move(columns), picked));
       if (!more) return false;
     }
   }
 
  private:
+  /// `others` has a column for each gap in `texts`.
+  static arrow::Result<arrow::ArrayVector> PickRows(const arrow::RecordBatch& others,
+                                                    std::span<std::optional<TextColumn>> texts,
+                                                    std::span<const int32_t> picked) {
+    const auto length = static_cast<int32_t>(others.num_rows());
+    arrow::ArrayVector columns;
+    int other = 0;
+    for (std::optional<TextColumn>& text : texts) {
+      ArrayPtr& column = columns.emplace_back(text ? nullptr : others.column(other++));
+      if (!text && std::ssize(picked) == length) continue;
+      ARROW_ASSIGN_OR_RAISE(column, text ? text->Next(length, picked)
+                                         : TakeRows(column->data(), picked).Map(arrow::MakeArray));
+    }
+    return columns;
+  }
+
   static void AddLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& leaves) {
     if (field.is_leaf()) leaves.push_back(field.column_index);
     for (const auto& child : field.children) AddLeaves(child, leaves);
@@ -206,16 +246,21 @@ arrow::Result<Deletions> ReadDeleteFile(const Storage& storage, const DeleteFile
   arrow::Status no_positions =
       arrow::Status::IOError("\"", Printable(file.path), "\" lists no positions");
   Deletions deletions;
-  const auto add = [&](const BatchPtr& batch) -> arrow::Result<bool> {
-    const auto numbers = [&](int index) {
-      return index < batch->num_columns()
-                 ? std::dynamic_pointer_cast<arrow::Int64Array>(batch->column(index))
-                 : nullptr;
+  const auto pick_all = [](int32_t length) {
+    std::vector<int32_t> rows(length);
+    std::ranges::iota(rows, 0);
+    return rows;
+  };
+  const auto add = [&](const arrow::ArrayVector& columns,
+                       std::span<const int32_t> rows) -> arrow::Result<bool> {
+    const auto numbers = [&](size_t index) {
+      return index < columns.size() ? std::dynamic_pointer_cast<arrow::Int64Array>(columns[index])
+                                    : nullptr;
     };
     const auto positions = numbers(0);
     const auto snapshots = numbers(1);
     if (!positions) return no_positions;
-    for (int64_t row = 0; row < batch->num_rows(); ++row) {
+    for (const int32_t row : rows) {
       ARROW_ASSIGN_OR_RAISE(deletions.emplace_back(),
                             Deletion::Make(positions->Value(row), snapshots ? snapshots->Value(row)
                                                                             : file.begin_snapshot));
@@ -226,7 +271,7 @@ arrow::Result<Deletions> ReadDeleteFile(const Storage& storage, const DeleteFile
   if (input.fields().size() < 2) return no_positions;
   const auto fields = input.fields().size() > 2 ? std::vector{1, 2} : std::vector{1};
   for (int group = 0, groups = std::ssize(input.group_rows()); group < groups; ++group) {
-    ARROW_RETURN_NOT_OK(input.Read(group, fields, add));
+    ARROW_RETURN_NOT_OK(input.Read(group, fields, pick_all, add));
   }
   if (!std::ranges::is_sorted(deletions)) std::ranges::sort(deletions);
   deletions.shrink_to_fit();
@@ -256,10 +301,10 @@ arrow::Result<ArrayPtr> InitialValues(const Column& column, int64_t length) {
                         ArrowType(column));
 }
 
-arrow::Result<ArrayPtr> Sequence(int64_t first, int64_t length) {
+arrow::Result<ArrayPtr> RowIds(int64_t first, std::span<const int32_t> rows) {
   arrow::Int64Builder builder;
-  ARROW_RETURN_NOT_OK(builder.Reserve(length));
-  for (int64_t index = 0; index < length; ++index) builder.UnsafeAppend(first + index);
+  ARROW_RETURN_NOT_OK(builder.Reserve(std::ssize(rows)));
+  for (const int32_t row : rows) builder.UnsafeAppend(first + row);
   return builder.Finish();
 }
 
@@ -411,19 +456,15 @@ arrow::Status RowReader::Scan(const DataFile& file, const GroupFilter& wants_gro
   stored.append_range(in_path);
 
   int64_t position = 0;
-  const auto take = [&](const BatchPtr& batch) -> arrow::Result<bool> {
-    const int64_t first = std::exchange(position, position + batch->num_rows());
-    const std::vector<int32_t> picked = pick(first, static_cast<int32_t>(batch->num_rows()));
-    if (picked.empty()) return true;
-    arrow::ArrayVector fields = batch->columns();
+  int64_t first = 0;
+  const auto pick_next = [&](int32_t length) {
+    first = std::exchange(position, position + length);
+    return pick(first, length);
+  };
+  const auto take = [&](arrow::ArrayVector fields,
+                        std::span<const int32_t> picked) -> arrow::Result<bool> {
     if (counts_ids) {
-      ARROW_ASSIGN_OR_RAISE(fields.emplace_back(),
-                            Sequence(file.first_row_id + first, batch->num_rows()));
-    }
-    if (std::ssize(picked) < batch->num_rows()) {
-      for (ArrayPtr& field : fields) {
-        ARROW_ASSIGN_OR_RAISE(field, TakeRows(field->data(), picked).Map(arrow::MakeArray));
-      }
+      ARROW_ASSIGN_OR_RAISE(fields.emplace_back(), RowIds(file.first_row_id + first, picked));
     }
     for (const Column& column : in_path) {
       ARROW_ASSIGN_OR_RAISE(fields.emplace_back(), InitialValues(column, std::ssize(picked)));
@@ -437,7 +478,7 @@ arrow::Status RowReader::Scan(const DataFile& file, const GroupFilter& wants_gro
       position += group_rows[group];
       continue;
     }
-    ARROW_ASSIGN_OR_RAISE(const bool more, input.Read(group, indexes, take));
+    ARROW_ASSIGN_OR_RAISE(const bool more, input.Read(group, indexes, pick_next, take));
     if (!more) break;
   }
   return arrow::Status::OK();
@@ -452,13 +493,16 @@ arrow::Status RowReader::Read(const DataFile& file, const Deletions& deletions,
                               const Visitor& visit) {
   auto next = deletions.begin();
   const auto pick = [&](int64_t first, int32_t length) {
-    std::vector<int32_t> live(length);
+    // Deleted rows are scattered, so neither loop may branch on them.
+    std::vector<int32_t> live(length, 1);
+    for (; next != deletions.end() && next->position < first + length; ++next) {
+      live[next->position - first] = 0;
+    }
     int32_t count = 0;
     for (int32_t row = 0; row < length; ++row) {
-      const bool deleted = next != deletions.end() && next->position == first + row;
+      const int32_t is_live = live[row];
       live[count] = row;
-      count += deleted ? 0 : 1;
-      next += deleted ? 1 : 0;
+      count += is_live;
     }
     live.resize(count);
     return live;

@@ -179,9 +179,19 @@ class ParquetFile::Impl {
       arrow::Status status = Catching([&] { return Encode(*group); });
       for (const auto& task : earlier) status &= task.get();
       ARROW_RETURN_NOT_OK(status);
-      return Explain(Catching([&] { return Append(*group); }));
+      return Explain(Catching([&] { return Append(group->chunks, group->rows()); }));
     });
     return last_;
+  }
+
+  void AddChunks(std::vector<EncodedChunk> chunks, int64_t rows, ThreadPool* pool) {
+    chunks_ += std::ssize(leaves_);
+    last_ = Submit(pool, [this, earlier = last_, chunks = std::move(chunks), rows]() mutable {
+      if (earlier.valid()) ARROW_RETURN_NOT_OK(earlier.get());
+      // The task lives as long as its result, and the chunks need not.
+      auto taken = std::move(chunks);
+      return Explain(Catching([&] { return Append(taken, rows); }));
+    });
   }
 
   void Close(ThreadPool* pool) {
@@ -226,26 +236,21 @@ class ParquetFile::Impl {
       }
     });
     for (size_t leaf = group.next_leaf++; leaf < leaves_.size(); leaf = group.next_leaf++) {
-      if (const auto text = fills_.find(leaves_[leaf][0]->id); text != fills_.end()) {
-        group.chunks[leaf] = ConstantChunk(text->second, group.rows());
-        continue;
-      }
       ARROW_ASSIGN_OR_RAISE(group.chunks[leaf],
                             EncodeChunk(leaves_[leaf], group.batches, options_));
     }
     return arrow::Status::OK();
   }
 
-  arrow::Status Append(RowGroup& group) {
+  arrow::Status Append(std::span<EncodedChunk> chunks, int64_t rows) {
     if (!out_) {
       ARROW_ASSIGN_OR_RAISE(out_, storage_.Create(path_));
       ARROW_RETURN_NOT_OK(out_->Write(kMagic));
     }
-    const int64_t rows = group.rows();
     parquet::RowGroupMetaDataBuilder& entry = *footer_->AppendRowGroup();
     int64_t uncompressed_bytes = 0;
     for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
-      EncodedChunk& chunk = group.chunks[leaf];
+      EncodedChunk& chunk = chunks[leaf];
       uncompressed_bytes += AppendChunk(chunk, *entry.NextColumnChunk());
       summary_.stats[leaves_[leaf].back()->id].Add(chunk.stats);
     }
@@ -295,7 +300,6 @@ class ParquetFile::Impl {
       Properties(arrow::Compression::UNCOMPRESSED);
   std::vector<LeafPath> leaves_;
   parquet::SchemaDescriptor schema_;
-  std::map<int64_t, std::string> fills_;
 
   // Used by one appending task at a time.
   std::unique_ptr<parquet::FileMetaDataBuilder> footer_;
@@ -333,8 +337,8 @@ std::shared_future<arrow::Status> ParquetFile::AddRuns(std::vector<RowRun> runs,
   return impl_->Add(std::move(runs), pool);
 }
 
-void ParquetFile::Fill(int64_t column_id, std::string text) {
-  impl_->fills_[column_id] = std::move(text);
+void ParquetFile::AddChunks(std::vector<EncodedChunk> chunks, int64_t rows, ThreadPool* pool) {
+  impl_->AddChunks(std::move(chunks), rows, pool);
 }
 
 void ParquetFile::Close(ThreadPool* pool) { impl_->Close(pool); }

@@ -19,6 +19,8 @@
 
 namespace tailrace::lake {
 
+struct EncodedChunk;
+
 /// What the catalog records of a finished file.
 struct FileSummary {
   std::string name;  ///< Within its table's folder.
@@ -49,14 +51,13 @@ class ParquetFile {
   /// Waits for the row groups that are being encoded.
   ~ParquetFile();
 
-  /// Gives a top-level text column the same value in every row. Call it before `Add`.
-  void Fill(int64_t column_id, std::string text);
-
   /// Encodes a row group on `pool`, and appends it after those added before. `batches` must hold
   /// the columns' own types and names, but may lack columns and fields. A failure is also reported
   /// by every later call.
   std::shared_future<arrow::Status> Add(arrow::RecordBatchVector batches, ThreadPool* pool);
   std::shared_future<arrow::Status> AddRuns(std::vector<RowRun> runs, ThreadPool* pool);
+  /// Likewise, for a row group that has been encoded: a chunk for each leaf column.
+  void AddChunks(std::vector<EncodedChunk> chunks, int64_t rows, ThreadPool* pool);
 
   /// Writes the footer on `pool`, after the row groups, of which there must be one.
   void Close(ThreadPool* pool);

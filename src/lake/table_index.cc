@@ -7,12 +7,20 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "record/keys.h"
 
 namespace tailrace::lake {
 namespace {
 
-constexpr int64_t kPrefetchRows = 16;
+/// Calls `visit(i, ask(i))` for each `i` below `count`. The asking, which fetches memory, goes in
+/// bursts: between the mispredicted branches of visits, each fetch would wait alone for its page.
+void InBursts(size_t count, const auto& ask, const auto& visit) {
+  std::array<KeyIndex::Query, 32> queries;
+  for (size_t start = 0; start < count; start += queries.size()) {
+    const size_t length = std::min(queries.size(), count - start);
+    for (size_t index = 0; index < length; ++index) queries[index] = ask(start + index);
+    for (size_t index = 0; index < length; ++index) visit(start + index, queries[index]);
+  }
+}
 
 /// Whether both have the same rows, going by their ids and by when they were written.
 bool AreSame(const InlinedRows& left, const InlinedRows& right) {
@@ -81,7 +89,7 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
       if (now.delete_file != segment.file.delete_file ||
           now.inlined_deletions != segment.file.inlined_deletions) {
         ++version_;
-        keys_.NoteDeath();
+        keys_.set_may_hold_dead(true);
         ARROW_ASSIGN_OR_RAISE(Deletions deletions, ReadDeletions(storage_, now));
         // Rows come back only if the catalog has lost commits. Their keys must be read again.
         if (!std::ranges::includes(deletions, segment.deletions, {}, &Deletion::position,
@@ -106,14 +114,14 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
       next = next->second.empty() ? duplicates_.erase(next) : std::next(next);
     }
   }
-  snapshot_ = listing.snapshot;
+  Reach(listing.snapshot);
   return arrow::Status::OK();
 }
 
 void TableIndex::Drop(const std::function<bool(const Segment&)>& is_gone) {
   if (std::erase_if(segments_, is_gone) == 0) return;
   ++version_;
-  keys_.NoteDeath();
+  keys_.set_may_hold_dead(true);
   starts_.clear();
   for (const Segment& segment : segments_) starts_.push_back(segment.first);
 }
@@ -166,11 +174,17 @@ arrow::Status TableIndex::LoadKeys(Segment& segment) {
     if (layout_.order_by) segment.ranks.Append(*key.back());
     key.resize(layout_.key.size());
     ARROW_ASSIGN_OR_RAISE(const EncodedKeys keys, EncodedKeys::Encode(key, rows));
-    for (int64_t row = 0; row < rows; ++row, ++position) {
-      if (row + kPrefetchRows < rows) keys_.Prefetch(keys.hash(row + kPrefetchRows));
+    std::vector<int32_t> items;
+    std::vector<RowNumber> numbers;
+    for (int32_t row = 0; row < rows; ++row, ++position) {
       if (segment.is_deleted[position]) continue;
-      const RowNumber old = keys_.Set(keys[row], keys.hash(row), segment.first + position);
-      if (old != kNoRow && IsLive(old)) duplicates_[std::string(keys[row])].push_back(old);
+      items.push_back(row);
+      numbers.push_back(segment.first + position);
+    }
+    Exchange(keys, items, numbers);
+    for (size_t index = 0; index < items.size(); ++index) {
+      if (!IsLive(numbers[index])) continue;
+      duplicates_[std::string(keys[items[index]])].push_back(numbers[index]);
     }
     return true;
   };
@@ -183,6 +197,23 @@ arrow::Status TableIndex::ReadWhole(const Segment& segment, Columns columns,
   RowReader reader(storage_, std::move(columns));
   return segment.inlined ? reader.Read(*segment.inlined, visit)
                          : reader.Read(segment.file, {}, visit);
+}
+
+std::vector<RowNumber> TableIndex::Find(const EncodedKeys& keys) const {
+  std::vector<RowNumber> rows(keys.size());
+  InBursts(
+      rows.size(), [&](int64_t item) { return keys_.Ask(keys[item], keys.hash(item)); },
+      [&](size_t item, const KeyIndex::Query& query) { rows[item] = keys_.Find(query); });
+  if (!keys_.may_hold_dead()) return rows;
+  for (RowNumber& row : rows) row = IsLive(row) ? row : kNoRow;
+  return rows;
+}
+
+void TableIndex::Exchange(const EncodedKeys& keys, std::span<const int32_t> items,
+                          std::span<RowNumber> rows) {
+  InBursts(
+      items.size(), [&](size_t i) { return keys_.Ask(keys[items[i]], keys.hash(items[i])); },
+      [&](size_t i, const KeyIndex::Query& query) { rows[i] = keys_.Set(query, rows[i]); });
 }
 
 std::vector<RowNumber> TableIndex::DuplicatesOf(std::string_view key) const {
@@ -233,18 +264,31 @@ arrow::Result<std::vector<RowNumber>> TableIndex::RowsUpTo(const Column* column,
   return rows;
 }
 
-void TableIndex::Delete(RowNumber first, DataFile file, std::optional<Deletions> deletions) {
+void TableIndex::MarkDeleted(std::span<const RowNumber> rows) {
+  for (auto next = rows.begin(); next != rows.end();) {
+    Segment& segment = segments_[PlaceOf(*next)];
+    for (; next != rows.end() && *next < segment.first + segment.file.rows; ++next) {
+      segment.is_deleted[*next - segment.first] = true;
+    }
+  }
+}
+
+void TableIndex::Replace(RowNumber first, DataFile file, std::optional<Deletions> deletions) {
   if (!deletions) return Drop([&](const Segment& segment) { return segment.first == first; });
   Segment& segment = segments_[PlaceOf(first)];
   segment.file = std::move(file);
-  for (const Deletion& deletion : *deletions) segment.is_deleted[deletion.position] = true;
   segment.deletions = *std::move(deletions);
 }
 
-void TableIndex::Committed(Moment snapshot, bool keys_have_died) {
-  if (keys_have_died) keys_.NoteDeath();
-  snapshot_ = snapshot;
+void TableIndex::Committed(Moment snapshot) {
+  Reach(snapshot);
   ++version_;
+}
+
+void TableIndex::Reach(Moment snapshot) {
+  snapshot_ = snapshot;
+  // Without duplicates each live row has an entry of its own, so only further ones can be dead.
+  keys_.set_may_hold_dead(has_duplicates() || keys_.size() != live_rows());
 }
 
 int64_t TableIndex::live_rows() const {

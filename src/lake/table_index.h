@@ -14,6 +14,7 @@
 #include "lake/key_index.h"
 #include "lake/live_rows.h"
 #include "lake/ranks.h"
+#include "record/keys.h"
 
 namespace tailrace::lake {
 
@@ -70,12 +71,8 @@ class TableIndex {
   arrow::Result<Listing> List(Transaction& transaction, const Table& table) const;
   arrow::Status CatchUp(Listing listing);
 
-  void Prefetch(uint64_t hash) const { keys_.Prefetch(hash); }
-  /// The key's newest live row, or `kNoRow`.
-  RowNumber Find(std::string_view key, uint64_t hash) const {
-    const RowNumber row = keys_.Find(key, hash);
-    return row != kNoRow && IsLive(row) ? row : kNoRow;
-  }
+  /// Each key's newest live row, or `kNoRow`.
+  std::vector<RowNumber> Find(const EncodedKeys& keys) const;
   /// Other writers may have left a key more rows than that.
   bool has_duplicates() const { return !duplicates_.empty(); }
   std::vector<RowNumber> DuplicatesOf(std::string_view key) const;
@@ -94,11 +91,14 @@ class TableIndex {
   // These follow a commit of our own, which `Committed` ends.
 
   /// `file` replaces the segment's entry. Without `deletions`, the segment is gone.
-  void Delete(RowNumber first, DataFile file, std::optional<Deletions> deletions);
+  void Replace(RowNumber first, DataFile file, std::optional<Deletions> deletions);
+  /// Call this before `Replace`, with the live `rows` that its deletions add. They ascend.
+  void MarkDeleted(std::span<const RowNumber> rows);
   Segment& AddFile(DataFile file);
   Segment& segment(size_t place) { return segments_[place]; }
-  void Set(std::string_view key, uint64_t hash, RowNumber row) { keys_.Set(key, hash, row); }
-  void Committed(Moment snapshot, bool keys_have_died);
+  /// Gives key `items[i]` the row `rows[i]`, and leaves there the one that it had, live or not.
+  void Exchange(const EncodedKeys& keys, std::span<const int32_t> items, std::span<RowNumber> rows);
+  void Committed(Moment snapshot);
 
   int64_t live_rows() const;
   int64_t memory_bytes() const;
@@ -113,6 +113,7 @@ class TableIndex {
     return place;
   }
 
+  /// False for `kNoRow`, which wraps around to a position that no segment has.
   bool IsLive(RowNumber row) const {
     if (segments_.empty()) return false;
     const Segment& segment = SegmentOf(row);
@@ -120,6 +121,8 @@ class TableIndex {
     return position < segment.is_deleted.size() && !segment.is_deleted[position];
   }
 
+  /// The index now has the table as it was at `snapshot`.
+  void Reach(Moment snapshot);
   arrow::Status Load(DataFile file, std::optional<InlinedRows> inlined);
   arrow::Status LoadKeys(Segment& segment);
   /// Reads deleted rows too.

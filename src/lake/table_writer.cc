@@ -23,7 +23,7 @@ namespace {
 /// Several sources may take turns at one table, each with its own schema.
 constexpr size_t kMaxFitters = 16;
 /// What resolving one change takes, beside its row.
-constexpr int64_t kBytesPerChange = 80;
+constexpr int64_t kBytesPerChange = 64;
 /// Past this many, earlier ones are forgotten, and found again if need be.
 constexpr size_t kMaxBaseless = 1 << 20;
 constexpr std::string_view kNoRowToKeepFrom =

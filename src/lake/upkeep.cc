@@ -178,7 +178,9 @@ class LakeUpkeep::Worker {
     if (catalog_) return arrow::Status::OK();
     ARROW_ASSIGN_OR_RAISE(catalog_,
                           lake::Catalog::Open(options_, /*create=*/false, watched_->clock()));
-    return catalog_ ? arrow::Status::OK() : Retryable("the lake is gone");
+    if (!catalog_) return Retryable("the lake is gone");
+    catalog_->TakeTurnsWith(*watched_);
+    return arrow::Status::OK();
   }
 
   /// The pipeline itself reports outages.

@@ -55,6 +55,7 @@ class LakeCommit final : public Commit {
     if (published_ || (moves_.empty() && files_.empty() && keyed_.empty()))
       return arrow::Status::OK();
     for (const lake::PendingFile& pending : files_) ARROW_RETURN_NOT_OK(pending.file->Finish());
+    const auto turn = keyed_.empty() ? std::nullopt : std::optional(stage_.catalog->KeyedTurn());
     std::vector<lake::KeyedCommit*> keyed;
     for (const auto& table : keyed_) {
       ARROW_ASSIGN_OR_RAISE(const bool changes_rows, table->Prepare());

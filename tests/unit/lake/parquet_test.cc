@@ -7,10 +7,15 @@
 #include <arrow/array/builder_primitive.h>
 #include <arrow/array/util.h>
 #include <arrow/extension_type.h>
+#include <arrow/io/file.h>
+#include <parquet/arrow/writer.h>
+#include <parquet/encoding.h>
 #include <parquet/file_reader.h>
 #include <parquet/metadata.h>
 
+#include "lake/bit_packing.h"
 #include "lake/column.h"
+#include "lake/live_rows.h"
 #include "lake/statistics.h"
 #include "unit/lake/lake_fixture.h"
 
@@ -186,6 +191,87 @@ TEST_F(LakeFiles, GiveArrowBackEveryTypeAndNesting) {
   using enum parquet::Encoding::type;
   EXPECT_THAT(encodings, testing::IsSupersetOf({PLAIN, RLE_DICTIONARY, DELTA_BINARY_PACKED,
                                                 DELTA_LENGTH_BYTE_ARRAY}));
+}
+
+template <typename Type>
+void CheckDeltasOfEveryWidth() {
+  using Value = Type::c_type;
+  using Word = std::make_unsigned_t<Value>;
+  constexpr int kBits = sizeof(Word) * 8;
+  for (int width = 0; width <= kBits; ++width) {
+    std::mt19937_64 random(width);
+    for (const int count : {1, 2, 64, 65, 66, 257, 258, 1000}) {
+      std::vector<Value> values(count);
+      const auto least_step = static_cast<Word>(random());
+      auto last = static_cast<Word>(random());
+      for (Value& value : values) {
+        last += least_step + static_cast<Word>(width == 0 ? 0 : random() >> (64 - width));
+        value = static_cast<Value>(last);
+      }
+      ByteBuffer page;
+      lake::AppendDeltas<Word>(std::span<const Value>(values), std::identity(), page);
+      const auto decoder = parquet::MakeTypedDecoder<Type>(parquet::Encoding::DELTA_BINARY_PACKED);
+      decoder->SetData(count, page.data(), static_cast<int>(page.size()));
+      std::vector<Value> decoded(count);
+      ASSERT_EQ(decoder->Decode(decoded.data(), count), count);
+      ASSERT_EQ(decoded, values) << count << " values of " << width << " bits";
+    }
+  }
+}
+
+TEST(LakeDeltas, AreDecodedByArrowAtEveryWidth) {
+  CheckDeltasOfEveryWidth<parquet::Int32Type>();
+  CheckDeltasOfEveryWidth<parquet::Int64Type>();
+}
+
+TEST_F(LakeFiles, OfOtherWritersGiveTheirLiveTextWhateverTheirPages) {
+  using enum parquet::Encoding::type;
+  const lake::Columns columns = {{1, "text", "varchar"}, {2, "n", "int64"}, {3, "bytes", "blob"}};
+  for (int seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    RandomArrays random(seed);
+    const int64_t length = 1 + random.Below(20'000);
+    arrow::FieldVector fields;
+    arrow::ArrayVector arrays;
+    parquet::WriterProperties::Builder properties;
+    properties.data_pagesize(500 << random.Below(8))->write_batch_size(70);
+    for (const lake::Column& column : columns) {
+      const bool nullable = random.Below(4) > 0;
+      fields.push_back(WithTag(*arrow::field(column.name, ArrowType(column), nullable),
+                               "PARQUET:field_id", std::to_string(column.id)));
+      arrays.push_back(random.Array(ArrowType(column), length, nullable));
+      if (seed % 4 == 3 || column.name == "n") continue;
+      properties.disable_dictionary(column.name)
+          ->encoding(column.name,
+                     std::array{PLAIN, DELTA_LENGTH_BYTE_ARRAY, DELTA_BYTE_ARRAY}[seed % 4]);
+    }
+    const lake::DataFile file{.path = folder_ + "/other.parquet"};
+    Must(parquet::arrow::WriteTable(
+        *arrow::Table::Make(arrow::schema(fields), arrays), arrow::default_memory_pool(),
+        Must(arrow::io::FileOutputStream::Open(file.path)), 17'000, properties.build()));
+    lake::Deletions deletions;
+    std::vector<int64_t> live;
+    for (uint32_t row = 0; row < length; ++row) {
+      // With some seeds, nothing is left of the first batch.
+      if ((seed % 3 == 0 && row < 9000) || random.Below(3) == 0) {
+        deletions.emplace_back(row, 1);
+      } else {
+        live.push_back(row);
+      }
+    }
+    size_t next = 0;
+    Must(lake::RowReader(Storage(), columns).Read(file, deletions, [&](const Batch& rows) {
+      Must(rows->ValidateFull());
+      for (int64_t row = 0; row < rows->num_rows(); ++row, ++next) {
+        for (int column = 0; column < rows->num_columns(); ++column) {
+          EXPECT_TRUE(
+              rows->column(column)->RangeEquals(row, row + 1, live.at(next), arrays[column]));
+        }
+      }
+      return !HasFailure();
+    }));
+    ASSERT_EQ(next, live.size());
+  }
 }
 
 TEST_F(LakeFiles, HaveExactStatistics) {

@@ -3,6 +3,7 @@
 #include "lake/key_index.h"
 #include "lake_fixture.h"
 #include "record/keys.h"
+#include "tailrace/lake/admin.h"
 #include "topology/memory_table.h"
 
 namespace tailrace::lake_test {
@@ -24,14 +25,19 @@ TEST(KeyIndex, KeysWithOneHashKeepTheirOwnRows) {
   for (const bool first_time : {true, false}) {
     for (RowNumber row = 1; row <= 500; ++row) {
       std::string key = fmt::format("a long key {}", row);
-      EXPECT_EQ(long_keys.Set(Padded(key), kHash, row), first_time ? kNoRow : row);
+      EXPECT_EQ(long_keys.Set(long_keys.Ask(Padded(key), kHash), row), first_time ? kNoRow : row);
     }
   }
+  // These all fall in one shard, and many share their first eight bytes and their mark.
+  std::vector<std::string> keys = {"12345678", "1234567", std::string("1234567\0", 8), ""};
+  for (int last = 0; last < 256; ++last) keys.push_back("12345678" + std::string(1, last));
   KeyIndex short_keys([](RowNumber) { return true; });
-  std::string keys[] = {"12345678a", "12345678b", "12345678", std::string("12345678\0", 9)};
-  for (RowNumber row = 1; row <= 3; ++row) short_keys.Set(Padded(keys[row - 1]), kHash, row);
-  for (RowNumber row = 1; row <= 4; ++row) {
-    EXPECT_EQ(short_keys.Find(Padded(keys[row - 1]), kHash), row % 4);
+  for (const bool first_time : {true, false}) {
+    for (RowNumber row = 1; row <= keys.size(); ++row) {
+      const auto query = short_keys.Ask(Padded(keys[row - 1]), kHash);
+      EXPECT_EQ(short_keys.Find(query), first_time ? kNoRow : row);
+      EXPECT_EQ(short_keys.Set(query, row), first_time ? kNoRow : row);
+    }
   }
 }
 
@@ -39,19 +45,30 @@ TEST(KeyIndex, DropsDeadEntriesInsteadOfGrowing) {
   constexpr RowNumber kLive = 10'000;
   RowNumber last = 0;
   KeyIndex index([&](RowNumber row) { return row + kLive > last; });
+  index.set_may_hold_dead(true);
   const auto key_of = [](RowNumber row) {
     return fmt::format("{}{}", row % 2 ? "" : "a long key ", row);
   };
   while (++last < 10 * kLive) {
     std::string key = key_of(last);
-    index.Set(Padded(key), HashKey(key), last);
-    index.NoteDeath();
+    index.Set(index.Ask(Padded(key), HashKey(key)), last);
   }
   for (RowNumber row = last - kLive + 1; row < last; ++row) {
     std::string key = key_of(row);
-    ASSERT_EQ(index.Find(Padded(key), HashKey(key)), row);
+    ASSERT_EQ(index.Find(index.Ask(Padded(key), HashKey(key))), row);
   }
   EXPECT_LT(index.memory_bytes(), 64 * kLive);
+}
+
+TEST(KeyIndex, TakesAtMost24BytesForAnIntegerKey) {
+  KeyIndex index([](RowNumber) { return true; });
+  for (RowNumber row = 1; row <= 400'000; ++row) {
+    std::string key(reinterpret_cast<const char*>(&row), sizeof(row));
+    ASSERT_EQ(index.Set(index.Ask(Padded(key), HashKey(key)), row), kNoRow);
+    if (row < 250'000 || row % 5000 != 0) continue;
+    ASSERT_LE(index.memory_bytes(), 24 * index.size());
+  }
+  EXPECT_EQ(index.size(), 400'000);
 }
 
 class Upserts : public LakeFixture {
@@ -145,6 +162,46 @@ class InterruptingClock : public MovableClock {
 
   std::function<void()> interruption;
 };
+
+TEST_F(Upserts, RowsThatAreWrittenOnceSurviveAnotherWritersNewColumn) {
+  InterruptingClock clock;
+  const auto first =
+      Must(MakeLakeCommitter(Must(Lake::OpenOrCreate(options_, clock)), {.pipeline = "first"}));
+  Must(Must(first->Table("t"))
+           ->Upsert(Rows({"id int", "v int"}, "[[1,1], [2,1], [1,2]]"), {{"id"}}));
+  clock.interruption = [&] {
+    Must(Table().Upsert(Rows({"id int", "v int", "w int"}, "[[2,0,0], [3,0,0]]"), {{"id"}}));
+    Must(Publish(*committer_, 1));
+  };
+  Must(Must(first->Seal({}))->Publish());
+  EXPECT_EQ(Show(), "id=3,2,1 v=0,1,2 w=0,null,null");
+}
+
+// Enough keys that the index grows, and that some which come once are taken for repeats.
+TEST_F(Upserts, LargeCommitsOfRepeatedAndDeletedKeysMatchAModel) {
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
+  const Keying keying{{"id"}};
+  MemoryTable model;
+  int64_t value = 0;
+  for (int commit = 0; commit < 6; ++commit) {
+    for (int batch = 0; batch < 3; ++batch) {
+      std::vector<std::string> rows(2000);
+      for (std::string& row : rows) {
+        const bool deletes = commit % 3 == 1 && random() % 3 == 0;
+        row = fmt::format("[{},{},{}]", random() % (random() % 9 == 0 ? 5 : 15'000), ++value,
+                          deletes);
+      }
+      const Batch changes =
+          Rows({"id int", "v int", "__delete boolean"}, fmt::format("[{}]", fmt::join(rows, ",")));
+      Must(Table().Upsert(changes, keying));
+      Must(model.Upsert(changes, keying));
+    }
+    Must(Publish(*committer_, commit + 1));
+    ASSERT_EQ(Sorted(*Read()), Sorted(*Must(model.Read()))) << "commit " << commit;
+    UpkeepCounts counts;
+    if (commit == 3) Must(Must(LakeAdmin::Open(options_, clock_)).Compact({}, counts));
+  }
+}
 
 // Two pipelines share a table, and one may commit after the other has listed its files.
 TEST_F(Upserts, RandomChangesOfTwoWritersMatchAModel) {
