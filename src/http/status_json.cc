@@ -33,13 +33,28 @@ std::string RecordsText(int64_t count) {
   return fmt::format("{} record{}", fmt::group_digits(count), count == 1 ? "" : "s");
 }
 
+bool IsBehind(const Metrics& stage, const StageHistory& history) {
+  const double rate = history.Rate(&HistoryPoint::taken);
+  // What takes less than a couple of seconds to read is no backlog.
+  if (static_cast<double>(stage.lag) > 2 * rate) return true;
+  // A stage that is stuck in a slow step cannot say what it has left unread.
+  if (rate == 0 && history.Rate(&HistoryPoint::lag) > 0) return true;
+  // Nor does that count internal topics, whose records are stamped as they are written.
+  constexpr int64_t kLeftBehindMs = 30'000;
+  return !stage.recent_commits.empty() &&
+         std::ranges::any_of(std::views::values(stage.partitions), [&](const auto& partition) {
+           const CommitMetrics& last = stage.recent_commits.back();
+           return partition.internal &&
+                  LagMs(partition, last.ended_at_ms - last.took_ms) > kLeftBehindMs;
+         });
+}
+
 /// For a stage that nothing holds up.
 Verdict VerdictOnPace(const Metrics& stage, const StageHistory& history, int64_t now_ms) {
   const double rate = history.Rate(&HistoryPoint::taken);
   const std::string pace =
       rate < 1 ? "under a record a second" : RecordsText(std::llround(rate)) + " a second";
-  // What takes less than a couple of seconds to read is no backlog.
-  if (stage.lag > 0 && static_cast<double>(stage.lag) > 2 * rate) {
+  if (IsBehind(stage, history)) {
     return {"warn", fmt::format("Behind by {}, and reading {}", RecordsText(LagOf(stage)),
                                 rate > 0 ? pace : "none just now")};
   }

@@ -5,6 +5,7 @@ import contextlib
 import random
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cli_support import Pipeline
@@ -128,7 +129,7 @@ def test_it_says_which_partition_windows_wait_for(kafka, tailrace, tmp_path):
     assert scrape("rejects_total", reason="late") == 1
     watermarks = scrape.values("watermark_timestamp_seconds", topic=pipeline.topic)
     assert watermarks == [START_MS / 1000 + 50, START_MS / 1000 + 2]
-    assert run.get("/readyz") == (200, "ok\n")
+    wait_until(lambda: run.get("/readyz") == (200, "ok\n"))
 
 
 def test_an_outage_shows_as_unready_with_growing_lag(kafka, lake, tailrace, tmp_path):
@@ -220,6 +221,8 @@ def test_slow_and_oversized_requests_hold_up_nothing(kafka, lake, tailrace, tmp_
         body = b"POST / HTTP/1.1\r\nContent-Length: 4000000\r\n\r\n" + b"a" * 4_000_000
         assert status_of(body) in ("413", None)
 
+        with ThreadPoolExecutor(16) as crowd:
+            assert set(crowd.map(run.get, ["/healthz"] * 48)) == {(200, "ok\n")}
         for _ in range(100):
             send(b"GET /metrics HTTP/1.1\r\nHost: loc")
         orders.produce({"id": 1, "n": 1})

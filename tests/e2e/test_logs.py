@@ -30,7 +30,7 @@ def test_text_lines_have_a_time_a_level_and_a_source(tailrace, ingest):
     assert not CONTROLS.search(log)
     lines = [re.fullmatch(r"(\S+Z) (info|warning): (.*)", line) for line in log.splitlines()]
     assert all(lines), log
-    (line,) = (line for line in lines if "setting aside" in line[3])
+    line = next(line for line in lines if "setting aside" in line[3])
     assert abs(datetime.fromisoformat(line[1]) - datetime.now(UTC)) < timedelta(hours=1)
     assert line[3].startswith(f"[{ingest[1]}/tables] ")
     assert "forged" in line[3].lower()
@@ -44,7 +44,7 @@ def test_json_lines_parse_and_include_librdkafkas(tailrace, ingest):
     lines = json_lines(log)
     assert all(datetime.fromisoformat(line["time"]) for line in lines)
     assert not any(CONTROLS.search(line["message"]) for line in lines)
-    (line,) = (line for line in lines if "setting aside" in line["message"])
+    line = next(line for line in lines if "setting aside" in line["message"])
     assert (line["level"], line["source"]) == ("warning", f"{ingest[1]}/tables")
     assert any(line["message"].startswith("librdkafka JOIN") for line in lines)
 

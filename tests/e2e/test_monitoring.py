@@ -76,7 +76,7 @@ def page(browser):
     with browser.new_context(viewport={"width": 1200, "height": 800}) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
         page.on("request", lambda one: "127.0.0.1:" in one.url or faults.append(one.url))
         yield page

@@ -191,7 +191,7 @@ function rejects(stage, status) {
   if (!stage.rejects.length) return [];
   const reasons = Object.entries(stage.reasons).map(([reason, count]) => `${whole(count)} ${reason}`);
   return [
-    html("h3", {}, `Recent rejects, of ${reasons.join(", ")}`),
+    html("h3", {}, `Recent rejects (in all: ${reasons.join(", ")})`),
     html("ul", { class: "rejects" }, stage.rejects.slice(0, 5).map(reject)),
     !status.shows_records && note("Records are shown only on a loopback address, or with --http-credentials."),
   ];
