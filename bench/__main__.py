@@ -24,6 +24,7 @@ from bench.nexmark.compare import nexmark_table
 from bench.nexmark.events import DEFAULT_EVENTS
 from bench.nexmark.queries import NAMES
 from bench.protobuf import PROTOBUF
+from bench.python_jobs import python_filter_job, python_table_job, read_json_job, read_wire_job
 from bench.report import latency_table, throughput_table
 from bench.state import backlog_table, commit_table
 from bench.takeover import takeover_table
@@ -38,6 +39,8 @@ from testbed.program import BUILD
 WIRE_FORMATS = (AVRO, PROTOBUF)
 # Another library writes these topics record by record, which is slow.
 FEWER_CLICKS = replace(CLICKS, default_records=4_000_000)
+# A read into Python keeps every row in memory.
+FEW_CLICKS = replace(CLICKS, default_records=2_000_000)
 
 THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "clicks": (json_job, CLICKS),
@@ -52,6 +55,10 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     "connect": (connect_job, CLICKS),
     "filter": (filter_job, CLICKS),
     **{each.name: (partial(window_job, each), CLICKS) for each in (TUMBLE, HOP, SESSION)},
+    "python-json": (read_json_job, FEW_CLICKS),
+    **{f"python-{wire.name}": (partial(read_wire_job, wire), FEW_CLICKS) for wire in WIRE_FORMATS},
+    "python-filter": (python_filter_job, FEW_CLICKS),
+    "python-table": (python_table_job, FEW_CLICKS),
     "groups": (groups_job, replace(TINY, default_records=10_000_000)),
     **{
         f"{wire.name}-{verb}-{workload.name}": (partial(job, wire), workload)

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/briefly.h"
 #include "base/text.h"
-#include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/display.h"
 #include "cli/json.h"

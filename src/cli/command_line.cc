@@ -46,26 +46,6 @@ void RegisterSecrets(std::span<char*> arguments) {
   }
 }
 
-arrow::Status ParseSize(const std::string& text, int64_t& bytes) {
-  constexpr int64_t kLeastBytes = 64 << 20;
-  const std::map<std::string, double> units = {
-      {"", 1},         {"b", 1},        {"kb", 1e3},    {"mb", 1e6},    {"gb", 1e9},
-      {"tb", 1e12},    {"k", 0x1p10},   {"m", 0x1p20},  {"g", 0x1p30},  {"t", 0x1p40},
-      {"ki", 0x1p10},  {"mi", 0x1p20},  {"gi", 0x1p30}, {"ti", 0x1p40}, {"kib", 0x1p10},
-      {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  double count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  std::string unit = Lower(end);
-  std::erase(unit, ' ');
-  const double size = error == std::errc() && units.contains(unit) ? count * units.at(unit) : 0;
-  if (size >= kLeastBytes && size < 0x1p62) {
-    bytes = static_cast<int64_t>(size);
-    return arrow::Status::OK();
-  }
-  return ConfigFault(Quoted(text) +
-                     " is not a size of 64MiB or more. Write it as in 512MiB or 2GB");
-}
-
 std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 /// Adds options to one verb.

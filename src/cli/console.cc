@@ -54,8 +54,4 @@ std::string JsonString(std::string_view text) {
   return json;
 }
 
-std::string Count(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
-}
-
 }  // namespace tailrace::cli

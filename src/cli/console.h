@@ -6,6 +6,8 @@
 
 #include <arrow/status.h>
 
+#include "base/count.h"
+
 namespace tailrace::cli {
 
 /// Writes results to standard output. A reader that has gone, as in `| head`, is no failure.
@@ -18,8 +20,5 @@ void AppendJsonLine(std::string_view json, std::string& out);
 
 /// `text` as a JSON string, made printable first if it is not UTF-8.
 std::string JsonString(std::string_view text);
-
-/// "1 record", "12,000 records".
-std::string Count(int64_t count, std::string_view noun);
 
 }  // namespace tailrace::cli

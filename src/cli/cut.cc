@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "base/briefly.h"
 #include "base/text.h"
-#include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/grid.h"
 #include "cli/json.h"

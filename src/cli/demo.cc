@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/briefly.h"
 #include "base/text.h"
-#include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/demo_events.h"
 #include "cli/display.h"

@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "base/briefly.h"
 #include "base/text.h"
-#include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/progress.h"
 #include "cli/serving.h"

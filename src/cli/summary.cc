@@ -5,29 +5,9 @@
 
 #include "base/text.h"
 #include "cli/console.h"
-#include "cli/json.h"
 
 namespace tailrace::cli {
 namespace {
-
-Json ToJson(const Metrics& metrics) {
-  const Tally& tally = metrics.committed;
-  return {{"records_in", tally.records_in},
-          {"rows_out", tally.rows_out},
-          {"rejected", tally.rejected},
-          {"commits", metrics.commits},
-          {"dead_letters", tally.dead_letters},
-          {"tombstones", tally.tombstones},
-          {"batches", tally.batches},
-          {"processing_ns", tally.processing_ns},
-          {"state_bytes", metrics.state_bytes},
-          {"peak_state_bytes", metrics.peak_state_bytes},
-          {"checkpoint_bytes", metrics.checkpoint_bytes},
-          {"restore_ms", metrics.restore_ms},
-          {"rejected_by_reason", tally.rejected_by_reason},
-          {"ignored_fields", tally.ignored_fields},
-          {"nulled_values", tally.nulled_values}};
-}
 
 std::string CountsLine(std::string_view title, const std::map<std::string, int64_t>& counts) {
   constexpr size_t kMaxNames = 10;
@@ -44,13 +24,6 @@ std::string CountsLine(std::string_view title, const std::map<std::string, int64
 }
 
 }  // namespace
-
-std::string SummaryJson(const JobMetrics& metrics) {
-  Json summary = ToJson(metrics.total);
-  Json& stages = summary["stages"] = Json::object();
-  for (const auto& [name, stage] : metrics.stages) stages[name] = ToJson(stage);
-  return Dump(summary);
-}
 
 std::string SummaryText(const JobMetrics& metrics) {
   const Tally& tally = metrics.total.committed;

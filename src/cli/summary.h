@@ -2,14 +2,11 @@
 
 #include <string>
 
-#include "tailrace/pipeline/job.h"
+#include "pipeline/summary_json.h"
 
 namespace tailrace::cli {
 
-/// What a job has committed, as one line of JSON.
-std::string SummaryJson(const JobMetrics& metrics);
-
-/// The same, for people.
+/// What a job has committed, for people.
 std::string SummaryText(const JobMetrics& metrics);
 
 }  // namespace tailrace::cli

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
+#include "base/briefly.h"
 #include "base/text.h"
-#include "cli/briefly.h"
 #include "cli/console.h"
 #include "cli/display.h"
 #include "cli/signals.h"
@@ -9,27 +9,15 @@
 #include "pipeline/codecs.h"
 #include "pipeline/topic_reader.h"
 #include "tailrace/base/waiter.h"
-#include "tailrace/runtime/positions.h"
 
 namespace tailrace::cli {
 namespace {
 
 arrow::Result<TopicReader> OpenReader(const TailArguments& arguments, Cluster& cluster) {
-  ARROW_ASSIGN_OR_RAISE(const auto topics, cluster.DescribeTopics({arguments.topic}));
-  if (topics.empty()) {
-    ARROW_ASSIGN_OR_RAISE(const auto known, cluster.ListTopics());
-    return arrow::Status::Invalid("topic ", Quoted(arguments.topic), " does not exist.",
-                                  DidYouMean(arguments.topic, known),
-                                  " Check its name and --brokers");
-  }
-  ARROW_ASSIGN_OR_RAISE(const Positions positions, ResolveStart(cluster, topics, arguments.start));
-  ARROW_ASSIGN_OR_RAISE(Offsets ends, cluster.OffsetsAt(PartitionsOf(topics), kLatestTime));
-  Offsets starts;
-  for (const auto& [partition, position] : positions) {
-    starts[partition] = position.next_offset;
-    if (arguments.follow) ends[partition] = TopicReader::kNoEnd;
-  }
-  return TopicReader::Open(arguments.kafka, cluster, "tailrace-tail", starts, ends);
+  ARROW_ASSIGN_OR_RAISE(const TopicRange range, FindRange(cluster, arguments.topic,
+                                                          {.first = {.place = arguments.start},
+                                                           .follow = arguments.follow}));
+  return TopicReader::Open(arguments.kafka, cluster, "tailrace-tail", range);
 }
 
 class RecordPrinter {

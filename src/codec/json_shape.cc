@@ -166,7 +166,7 @@ void SetNestedType(JsonShape& shape) {
   shape.type = arrow::struct_(members);
 }
 
-std::string DeriveProperty(const arrow::Schema& rows, std::string_view name) {
+std::string DeriveJsonSchema(const arrow::Schema& rows, std::string_view name) {
   Json schema = {{"$schema", "http://json-schema.org/draft-07/schema#"}, {"title", name}};
   schema.update(DeriveProperty(arrow::StructType(rows.fields()), /*nullable=*/false));
   return schema.dump(-1, ' ', false, Json::error_handler_t::replace);

@@ -15,6 +15,7 @@
 #include "pipeline/line_reader.h"
 #include "pipeline/lineage.h"
 #include "pipeline/sample.h"
+#include "pipeline/tester.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -32,11 +33,13 @@ arrow::Status CheckLake(PipelineSpec& spec, Problems& problems) {
   }
   ARROW_RETURN_NOT_OK(lake.status());
   if (!*lake && spec.lake->data.empty()) {
-    problems.Add({"lake", "data"},
-                 fmt::format("there is no lake at {} yet, and a new one needs a folder for its "
-                             "files. Add {}",
-                             Quoted(Lake::WithoutPassword(spec.lake->catalog)),
-                             problems.file().empty() ? "--data DIR" : "data = \"lake/data\""));
+    problems.Add(
+        {"lake", "data"},
+        fmt::format("there is no lake at {} yet, and a new one needs a folder for its "
+                    "files. Add {}",
+                    Quoted(Lake::WithoutPassword(spec.lake->catalog)),
+                    problems.file().empty() && !problems.from_keywords() ? "--data DIR"
+                                                                         : "data = \"lake/data\""));
   }
   for (const SinkSpec& sink : spec.sinks) {
     if (!*lake || problems.Concern({"sink", sink.name})) continue;
@@ -234,13 +237,8 @@ arrow::Result<PreviewResult> PreviewPipeline(PipelineDraft draft, const PreviewO
     for (const Records& batch : batches) piped_topics.insert(batch.origin().topic);
   }
   ARROW_RETURN_NOT_OK(driver->CloseWindows());
-  PreviewResult result{.rejects = driver->DrainRejects(), .registry = registry};
-  for (const std::string& table : driver->table_names()) {
-    ARROW_ASSIGN_OR_RAISE(result.tables[table], driver->Table(table));
-  }
-  for (const SinkSpec& sink : spec.sinks) {
-    if (!sink.topic.empty()) result.topics[sink.topic].append_range(driver->Drain(sink.topic));
-  }
+  PreviewResult result{.registry = registry};
+  ARROW_RETURN_NOT_OK(Collect(spec, *driver, result));
   return result;
 }
 

@@ -10,6 +10,7 @@
 #include "pipeline/codecs.h"
 #include "pipeline/json_text.h"
 #include "pipeline/schema_file.h"
+#include "pipeline/topic_sender.h"
 #include "pipeline/words.h"
 #include "record/bytes_builder.h"
 #include "record/types.h"
@@ -107,14 +108,8 @@ arrow::Result<Records> Compress(const Records& records, Compression compression,
 
 void CheckSizes(const Records& records, int64_t max_record_bytes, std::optional<BadLine>& bad) {
   for (int64_t index = 0; index < records.size() && !bad; ++index) {
-    const RecordView record = records[index];
-    const int64_t bytes = std::ssize(record.key.value_or("")) +
-                          std::ssize(record.value.value_or("")) + std::ssize(record.headers);
-    if (bytes > max_record_bytes) {
-      bad = {record.offset,
-             fmt::format("its record has {} bytes, and the topic's max.message.bytes leaves room "
-                         "for {}. Shorten it, or raise that setting",
-                         bytes, max_record_bytes)};
+    if (auto why = WhyTooLarge(records[index], max_record_bytes)) {
+      bad = {records[index].offset, *std::move(why)};
     }
   }
 }

@@ -10,6 +10,10 @@
 
 namespace tailrace {
 
+KeyPath KeyOfView(const ViewSpec& view) {
+  return view.code ? KeyPath{"view", view.name} : KeyPath{"view", view.name, "sql"};
+}
+
 Lineage::Lineage(const PipelineSpec& spec, Problems& problems) : spec_(spec), problems_(problems) {
   for (const SourceSpec& source : spec.sources) sources_of_[Lower(source.name)] = {&source};
   for (const LookupSpec& lookup : spec.lookups) sources_of_.try_emplace(Lower(lookup.name));
@@ -18,14 +22,16 @@ Lineage::Lineage(const PipelineSpec& spec, Problems& problems) : spec_(spec), pr
 
 bool Lineage::Visit(const ViewSpec& view, std::vector<const ViewSpec*> readers) {
   if (!visited_.insert(&view).second) return std::ranges::contains(ordered_views_, &view);
-  if (view.sql.empty()) return false;
-  const KeyPath key = {"view", view.name, "sql"};
-  const auto relations = RelationsOf(view.sql);
+  if (view.sql.empty() && !view.code) return false;
+  const KeyPath key = KeyOfView(view);
+  const auto relations = view.code ? std::vector{view.from} : RelationsOf(view.sql);
   if (!problems_.Check(key, relations.status())) return false;
 
   readers.push_back(&view);
   std::set<const SourceSpec*> sources;
-  for (const std::string& relation : *relations) {
+  for (const std::string& written : *relations) {
+    const std::string& relation =
+        Lower(written) == kSelf && !view.from.empty() ? view.from : written;
     const std::string name = Lower(relation);
     const auto inner = std::ranges::find(spec_.views, name,
                                          [](const ViewSpec& other) { return Lower(other.name); });

@@ -10,6 +10,12 @@
 
 namespace tailrace {
 
+/// What a query may call its view's `from`.
+inline constexpr std::string_view kSelf = "self";
+
+/// Where the faults of a view's query or code belong.
+KeyPath KeyOfView(const ViewSpec& view);
+
 /// Which sources and views read which. Names match without regard to ASCII case, as in SQL.
 class Lineage {
  public:

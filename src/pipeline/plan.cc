@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "codec/connect/table_columns.h"
+#include "pipeline/code_view.h"
 #include "pipeline/codecs.h"
 #include "pipeline/keyed_tables.h"
 #include "pipeline/lineage.h"
@@ -27,23 +28,6 @@ std::optional<BadRecordPolicy> PolicyOf(const SourceSpec& source) {
   return std::nullopt;
 }
 
-/// Bad records and tombstones say nothing about columns. Also fetches every schema in the sample.
-arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample,
-                            const std::shared_ptr<Registry>& registry) {
-  source.on_bad_record.reset();
-  ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor(source, registry));
-  bool found = false;
-  const auto look = [&](const Records& /*piece*/, const Decoded& decoded) {
-    found |= decoded.rows->num_rows() > 0;
-    return arrow::Status::OK();
-  };
-  for (size_t index = 0; index < sample.size() && (!found || registry); ++index) {
-    auto schema = decoder->columns();
-    ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, sample[index], schema, look));
-  }
-  return found;
-}
-
 using Samples = std::map<std::string, std::vector<Records>>;
 
 /// Builds a topology from the nodes that are not at fault and depend on none that is.
@@ -58,7 +42,8 @@ class Planner {
         registry_(std::move(registry)),
         problems_(problems) {}
 
-  Plan Build() {
+  /// Unless `sampled`, a plan with `sources_to_sample` only serves to find faults.
+  Plan Build(bool sampled) {
     for (const SourceSpec& source : spec_.sources) {
       if (!problems_.Concern({"source", source.name})) {
         problems_.Check({"source", source.name}, AddSource(source));
@@ -74,7 +59,9 @@ class Planner {
       };
       if (!problems_.Concern({"view", view->name}) &&
           std::ranges::all_of(lineage_.InputsOf(*view), is_built)) {
-        Report({"view", view->name, "sql"}, view->name, AddQuery(*view));
+        Report(
+            KeyOfView(*view), view->name,
+            view->code ? AddCode(*view, !sampled && !sources_to_sample_.empty()) : AddQuery(*view));
       }
     }
     const Topology without_sinks = plan_.topology;
@@ -148,8 +135,26 @@ class Planner {
   }
 
   arrow::Status AddQuery(const ViewSpec& view) {
+    std::map<std::string, Node> relations = nodes_;
+    if (const auto self = nodes_.find(Lower(view.from)); self != nodes_.end()) {
+      relations[std::string(kSelf)] = self->second;
+    }
     ARROW_ASSIGN_OR_RAISE(const Node node,
-                          AddView(plan_.topology, view.name, view.sql, nodes_, lookups_));
+                          AddView(plan_.topology, view.name, view.sql, relations, lookups_));
+    return Record(view.name, node);
+  }
+
+  arrow::Status AddCode(const ViewSpec& view, bool awaits_sample) {
+    const auto parent = nodes_.find(Lower(view.from));
+    if (parent == nodes_.end()) {
+      return arrow::Status::Invalid(Quoted(view.from), " is a look-up table. Read a stream");
+    }
+    const bool feeds_views = std::ranges::any_of(lineage_.views(), [&](const ViewSpec* other) {
+      return std::ranges::contains(lineage_.InputsOf(*other), Lower(view.name));
+    });
+    ARROW_ASSIGN_OR_RAISE(const Node node,
+                          AddCodeView(plan_.topology, view.name, view.code, parent->second,
+                                      {feeds_views, awaits_sample}));
     return Record(view.name, node);
   }
 
@@ -253,7 +258,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
   CheckStateKeys(spec, problems);
   Samples samples;
   Planner unsampled(spec, lineage, lookups, samples, registry, problems);
-  Plan plan = unsampled.Build();
+  Plan plan = unsampled.Build(/*sampled=*/false);
   if (!sample || !problems.empty() || unsampled.sources_to_sample().empty()) return plan;
   std::vector<std::string> empty_sources;
   for (const SourceSpec* source : unsampled.sources_to_sample()) {
@@ -265,7 +270,7 @@ arrow::Result<Plan> PlanPipeline(const PipelineSpec& spec, const Sampler& sample
       empty_sources.push_back(source->name);
     }
   }
-  plan = Planner(spec, lineage, lookups, samples, registry, problems).Build();
+  plan = Planner(spec, lineage, lookups, samples, registry, problems).Build(/*sampled=*/true);
   RefuseUntypedState(spec, lineage, empty_sources, problems);
   plan.empty_sources = std::move(empty_sources);
   return plan;

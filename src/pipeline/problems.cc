@@ -44,9 +44,10 @@ arrow::Status Problems::ToStatus() const {
   std::vector<std::string> lines;
   for (const Problem& problem : problems_) {
     std::string line;
-    if (!file_.empty()) {
-      line = fmt::format("{}:{}: ", file_, problem.line);
-      if (!problem.key.empty()) line += fmt::format("{}: ", fmt::join(problem.key, "."));
+    const bool in_file = !file_.empty() && (problem.line > 0 || !from_keywords_);
+    if (in_file) line = fmt::format("{}:{}: ", file_, problem.line);
+    if ((in_file || from_keywords_) && !problem.key.empty()) {
+      line += fmt::format("{}: ", fmt::join(problem.key, "."));
     }
     // A fault in SQL goes on to show its place, on lines of its own.
     const std::string message = Redact(problem.message);

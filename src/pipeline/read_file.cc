@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -13,12 +14,14 @@
 
 #include "base/text.h"
 #include "pipeline/keys.h"
+#include "pipeline/keywords.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/pipeline/pipeline_file.h"
 
 namespace tailrace {
+
 namespace {
 
 KeyPath operator/(KeyPath path, std::string_view key) {
@@ -26,7 +29,10 @@ KeyPath operator/(KeyPath path, std::string_view key) {
   return path;
 }
 
-int LineOf(const toml::key& key) { return static_cast<int>(key.source().begin.line); }
+/// Only keywords are parsed with a path, and they have no lines.
+int LineOf(const auto& written) {
+  return written.source().path ? 0 : static_cast<int>(written.source().begin.line);
+}
 
 template <Section T>
 std::vector<std::string> KeyNames() {
@@ -51,8 +57,9 @@ std::string HomeOf(const std::string& key) {
   return "";
 }
 
-std::string UnknownKey(const std::string& key, const std::vector<std::string>& known) {
-  if (const std::string home = HomeOf(key); !home.empty()) {
+std::string UnknownKey(const std::string& key, const std::vector<std::string>& known,
+                       bool in_file) {
+  if (const std::string home = HomeOf(key); in_file && !home.empty()) {
     return fmt::format("{} does not belong here. Put it {}", Quoted(key), home);
   }
   return fmt::format("unknown key {}.{} The keys here are {}", Quoted(key), DidYouMean(key, known),
@@ -90,7 +97,7 @@ arrow::Result<std::string> ExpandEnvironment(std::string_view text) {
 arrow::Status Expected(std::string_view what, const toml::node& node) {
   std::ostringstream type;
   type << node.type();
-  return ConfigFault(fmt::format("expected {}, but this is a TOML {}", what, type.str()));
+  return ConfigFault(fmt::format("expected {}, but its type is {}", what, type.str()));
 }
 
 /// Fills a spec from TOML. A value at fault is reported and leaves its member as it was.
@@ -107,7 +114,7 @@ class Reader {
       const std::string name(key.str());
       problems_.SetLine(path / name, LineOf(key));
       if (!std::ranges::contains(known, name)) {
-        problems_.Add(path / name, UnknownKey(name, known));
+        problems_.Add(path / name, UnknownKey(name, known, LineOf(key) > 0));
       }
     }
     Keys<T>::ForEach([&](const char* name, auto member) {
@@ -182,6 +189,35 @@ class Reader {
     return arrow::Status::OK();
   }
 
+  static arrow::Status Read(const toml::node& node, const KeyPath& path,
+                            std::vector<int64_t>& numbers) {
+    const toml::array* array = node.as_array();
+    if (!array) return Read(node, path, numbers.emplace_back());
+    if (array->empty()) return ConfigFault("this list is empty. Fill it, or remove the key");
+    for (const toml::node& item : *array)
+      ARROW_RETURN_NOT_OK(Read(item, path, numbers.emplace_back()));
+    return arrow::Status::OK();
+  }
+
+  /// An offset, offsets by partition, or a start.
+  arrow::Status Read(const toml::node& node, const KeyPath& path, TopicBound& bound) {
+    const auto read_offset = [&](const toml::node& number, int64_t& offset) {
+      ARROW_RETURN_NOT_OK(Read(number, path, offset));
+      return offset < 0 ? ConfigFault("an offset cannot be negative") : arrow::Status::OK();
+    };
+    if (node.is_integer()) return read_offset(node, bound.offset.emplace());
+    if (!node.is_table()) return Read(node, path, bound.place);
+    for (const auto& [key, value] : *node.as_table()) {
+      int32_t partition = 0;
+      const auto [end, error] = std::from_chars(key.begin(), key.end(), partition);
+      if (error != std::errc() || end != key.end()) {
+        return ConfigFault(Quoted(key.str()) + " is not a partition. Write {0: 100, 1: 250}, say");
+      }
+      ARROW_RETURN_NOT_OK(read_offset(value, bound.offsets[partition]));
+    }
+    return arrow::Status::OK();
+  }
+
   /// One text stands for a list of one. Each item gets a line, under its index.
   arrow::Status Read(const toml::node& node, const KeyPath& path, std::vector<std::string>& list) {
     if (!list.empty()) return ConfigFault("this setting is given twice. Keep one");
@@ -189,8 +225,7 @@ class Reader {
     if (const toml::array* array = node.as_array()) {
       if (array->empty()) return ConfigFault("this list is empty. Fill it, or remove the key");
       for (const toml::node& item : *array) {
-        problems_.SetLine(path / std::to_string(items.size() + 1),
-                          static_cast<int>(item.source().begin.line));
+        problems_.SetLine(path / std::to_string(items.size() + 1), LineOf(item));
         ARROW_RETURN_NOT_OK(Read(item, path, items.emplace_back()));
       }
     } else {
@@ -246,13 +281,6 @@ int64_t CountValues(const toml::node& node) {
   return count;
 }
 
-PipelineDraft TooLarge(const std::string& path, std::string_view things) {
-  PipelineDraft draft{.problems = Problems(path)};
-  draft.problems.Add({}, fmt::format("this file has more than {} {}. Split the pipeline",
-                                     fmt::group_digits(kPipelineFileMaxValues), things));
-  return draft;
-}
-
 /// The parser quotes what it saw, which may be a secret that nobody has registered yet.
 std::string DescribeSyntaxError(const toml::parse_error& error) {
   std::string description(error.description());
@@ -287,28 +315,67 @@ void StartPathsFrom(const std::filesystem::path& folder, PipelineSpec& spec) {
   }
 }
 
-}  // namespace
-
-PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) {
-  PipelineDraft draft{.problems = Problems(path)};
+std::optional<toml::table> ParseToml(std::string_view text, bool is_keywords, Problems& problems) {
+  const auto too_many = [&](std::string_view things) {
+    problems.Add({}, fmt::format("this {} has more than {} {}. Split the pipeline",
+                                 is_keywords ? "pipeline" : "file",
+                                 fmt::group_digits(kPipelineFileMaxValues), things));
+    return std::nullopt;
+  };
   // The parser recurses once for each dot in a key, and sets no limit of its own on that.
-  if (std::ranges::count(text, '.') > kPipelineFileMaxValues) return TooLarge(path, "dots");
-  toml::table root;
+  if (std::ranges::count(text, '.') > kPipelineFileMaxValues) return too_many("dots");
   try {
-    root = toml::parse(text);
+    toml::table root = toml::parse(text, std::string_view(is_keywords ? "keywords" : ""));
+    if (CountValues(root) > kPipelineFileMaxValues) return too_many("values");
+    return root;
   } catch (const toml::parse_error& error) {
-    draft.problems.AddAtLine({}, static_cast<int>(error.source().begin.line),
-                             DescribeSyntaxError(error));
-    return draft;
+    problems.AddAtLine({}, static_cast<int>(error.source().begin.line), DescribeSyntaxError(error));
+    return std::nullopt;
   }
-  if (CountValues(root) > kPipelineFileMaxValues) return TooLarge(path, "values");
-  draft.problems.Check({}, Reader(draft.problems).Read(root, {}, draft.spec));
-  StartPathsFrom(std::filesystem::path(path).parent_path(), draft.spec);
-  CheckSpec(draft.spec, draft.problems);
-  return draft;
 }
 
-arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
+void FillDraft(const toml::table& root, PipelineDraft& draft) {
+  draft.problems.Check({}, Reader(draft.problems).Read(root, {}, draft.spec));
+  StartPathsFrom(std::filesystem::path(draft.problems.file()).parent_path(), draft.spec);
+}
+
+/// Puts each of `keywords` where a file would have it.
+void AddKeywords(toml::table keywords, toml::table& root, Problems& problems) {
+  const std::pair<std::string, std::vector<std::string>> homes[] = {
+      {"", KeyNames<PipelineSpec>()},
+      {"kafka", KeyNames<KafkaSpec>()},
+      {"lake", KeyNames<LakeOptions>()},
+      {"state", KeyNames<StateSpec>()}};
+  const auto put = [&](const toml::key& section, const toml::key& key, toml::node& value) {
+    toml::table* table = root.emplace<toml::table>(section).first->second.as_table();
+    if (!table) return;  // The reader reports that.
+    if (table->erase(key) > 0 && !std::ranges::contains(homes, section.str(), [](auto& home) {
+          return std::string_view(home.first);
+        })) {
+      problems.AddAtLine({std::string(section), std::string(key)}, 0,
+                         "the file has one of this name already. Give another `name`");
+    }
+    table->insert(key, std::move(value));
+  };
+  std::vector<std::string> known;
+  for (const auto& [section, names] : homes) known.append_range(names);
+  for (auto&& [key, value] : keywords) {
+    const auto* home = std::ranges::find_if(
+        homes, [&](const auto& any) { return std::ranges::contains(any.second, key.str()); });
+    if (home == std::end(homes)) {
+      problems.AddAtLine({}, 0, UnknownKey(std::string(key), known, false));
+    } else if (!home->first.empty()) {
+      put(toml::key(home->first, key.source()), key, value);
+    } else if (value.is_table()) {
+      for (auto&& [inner, setting] : *value.as_table()) put(key, inner, setting);
+    } else {
+      root.erase(key);
+      root.insert(key, std::move(value));
+    }
+  }
+}
+
+arrow::Result<std::string> ReadPipelineText(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kPipelineFileMaxBytes + 1, '\0');
   if (!file || file.read(text.data(), std::ssize(text)).bad()) {
@@ -321,7 +388,59 @@ arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
                     Quoted(path), kPipelineFileMaxBytes >> 20));
   }
   text.resize(file.gcount());
+  return text;
+}
+
+}  // namespace
+
+PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) {
+  PipelineDraft draft{.problems = Problems(path)};
+  if (const auto root = ParseToml(text, /*is_keywords=*/false, draft.problems)) {
+    FillDraft(*root, draft);
+    CheckSpec(draft.spec, draft.problems);
+  }
+  return draft;
+}
+
+arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
+  ARROW_ASSIGN_OR_RAISE(const std::string text, ReadPipelineText(path));
   return ParsePipelineFile(text, path);
 }
+
+arrow::Result<PipelineDraft> ReadKeywords(const PipelineKeywords& keywords) {
+  PipelineDraft draft{.problems = Problems(keywords.file)};
+  draft.problems.set_from_keywords();
+  std::string text;
+  if (!keywords.file.empty()) ARROW_RETURN_NOT_OK(ReadPipelineText(keywords.file).Value(&text));
+  auto root = ParseToml(text, /*is_keywords=*/false, draft.problems);
+  auto added = ParseToml(keywords.text, /*is_keywords=*/true, draft.problems);
+  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
+  AddKeywords(*std::move(added), *root, draft.problems);
+  FillDraft(*root, draft);
+  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
+  for (ViewSpec& view : draft.spec.views) {
+    const auto link = std::ranges::find(keywords.views, view.name, &ViewSpec::name);
+    if (link == keywords.views.end()) continue;
+    view.from = link->from;
+    view.code = link->code;
+  }
+  return draft;
+}
+
+template <typename T>
+arrow::Result<T> ParseKeywords(std::string_view text) {
+  Problems problems;
+  problems.set_from_keywords();
+  T section;
+  if (const auto root = ParseToml(text, /*is_keywords=*/true, problems)) {
+    problems.Check({}, Reader(problems).Read(*root, {}, section));
+  }
+  ARROW_RETURN_NOT_OK(problems.ToStatus());
+  return section;
+}
+
+template arrow::Result<ScanSpec> ParseKeywords(std::string_view);
+template arrow::Result<SendSpec> ParseKeywords(std::string_view);
+template arrow::Result<CodeSpec> ParseKeywords(std::string_view);
 
 }  // namespace tailrace

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <arrow/record_batch.h>
+
 #include "base/text.h"
+#include "pipeline/codecs.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/topic_reader.h"
 #include "tailrace/base/clock.h"
@@ -37,7 +40,9 @@ arrow::Result<Offsets> NextOffsets(Cluster& cluster, const std::string& group,
   return offsets;
 }
 
-arrow::Result<std::vector<Records>> ReadSome(TopicReader reader, int64_t max_records) {
+}  // namespace
+
+arrow::Result<std::vector<Records>> ReadSample(TopicReader reader, int64_t max_records) {
   const int64_t deadline_ms = SystemClock().SteadyMs() + kMaxMs;
   std::vector<Records> sample;
   int64_t bytes = 0;
@@ -59,7 +64,21 @@ arrow::Result<std::vector<Records>> ReadSome(TopicReader reader, int64_t max_rec
   return sample;
 }
 
-}  // namespace
+arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample,
+                            const std::shared_ptr<Registry>& registry) {
+  source.on_bad_record.reset();
+  ARROW_ASSIGN_OR_RAISE(const auto decoder, DecoderFor(source, registry));
+  bool found = false;
+  const auto look = [&](const Records& /*piece*/, const Decoded& decoded) {
+    found |= decoded.rows->num_rows() > 0;
+    return arrow::Status::OK();
+  };
+  for (size_t index = 0; index < sample.size() && (!found || registry); ++index) {
+    auto schema = decoder->columns();
+    ARROW_RETURN_NOT_OK(DecodeGrowing(*decoder, sample[index], schema, look));
+  }
+  return found;
+}
 
 Source Undecoded(const SourceSpec& source) {
   Source undecoded = {
@@ -88,11 +107,11 @@ arrow::Result<std::vector<Records>> SampleSource(const PipelineSpec& spec, const
     ends[partition] = std::min(high, starts[partition] + each);
   }
   ARROW_ASSIGN_OR_RAISE(auto reader, TopicReader::Open(spec.kafka, cluster, group, starts, ends));
-  ARROW_ASSIGN_OR_RAISE(auto sample, ReadSome(std::move(reader), INT64_MAX));
+  ARROW_ASSIGN_OR_RAISE(auto sample, ReadSample(std::move(reader), INT64_MAX));
   if (!sample.empty()) return sample;
   // Those offsets held only aborted records, markers or the gaps that compaction leaves.
   ARROW_ASSIGN_OR_RAISE(reader, TopicReader::Open(spec.kafka, cluster, group, firsts, highs));
-  return ReadSome(std::move(reader), records);
+  return ReadSample(std::move(reader), records);
 }
 
 }  // namespace tailrace

@@ -6,6 +6,7 @@
 
 #include <arrow/result.h>
 
+#include "pipeline/topic_reader.h"
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/pipeline/spec.h"
 #include "tailrace/record/records.h"
@@ -19,6 +20,13 @@ Source Undecoded(const SourceSpec& source);
 inline constexpr int64_t kSampleRecords = 10'000;
 /// Or as many as fill this.
 inline constexpr int64_t kSampleBytes = 32 << 20;
+
+/// Reads to the reader's end, or about `max_records`, within the bounds of a sample.
+arrow::Result<std::vector<Records>> ReadSample(TopicReader reader, int64_t max_records);
+
+/// Bad records and tombstones say nothing about columns. Also fetches every schema in the sample.
+arrow::Result<bool> HasRows(SourceSpec source, const std::vector<Records>& sample,
+                            const std::shared_ptr<Registry>& registry);
 
 /// Reads what the pipeline would read next from `source`, going back for earlier records where
 /// that is too few. Bounded in bytes and time; writes nothing. An outage is retryable.

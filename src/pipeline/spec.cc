@@ -52,7 +52,8 @@ class SpecChecker {
     CheckLookups(spec_, problems_);
     for (const ViewSpec& view : spec_.views) {
       AddRelation("view", view.name);
-      if (view.sql.empty()) Missing({"view", view.name}, "sql", "Add sql = \"SELECT ...\"");
+      if (view.sql.empty() && !view.code)
+        Missing({"view", view.name}, "sql", "Add sql = \"SELECT ...\"");
     }
     for (const SinkSpec& sink : spec_.sinks) CheckSink(sink);
   }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +11,41 @@
 
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/kafka/consumer.h"
+#include "tailrace/topology/topology.h"
 
 namespace tailrace {
+
+/// A place in each partition of a topic: the first of these members that says something of it.
+struct TopicBound {
+  std::map<int32_t, int64_t> offsets;
+  std::optional<int64_t> offset;
+  std::optional<Start> place;
+};
+
+struct RangeSpec {
+  /// By default the earliest offsets.
+  TopicBound first;
+  /// The first not to read; by default the present ends.
+  TopicBound end;
+  /// Empty takes all.
+  std::vector<int64_t> partitions;
+  /// Instead of `end`.
+  bool follow = false;
+};
+
+struct TopicRange {
+  Offsets starts;
+  Offsets ends;
+  /// Whether partitions that the topic gains are read too.
+  bool grows = false;
+};
+
+/// The offsets that `spec` means now. Fails if the topic, or an offset to start at, does not exist.
+arrow::Result<TopicRange> FindRange(Cluster& cluster, const std::string& topic,
+                                    const RangeSpec& spec);
+
+/// At most: transaction markers take offsets too.
+int64_t RecordsBetween(const Offsets& starts, const Offsets& ends);
 
 /// Reads ranges of offsets, without joining a group or committing.
 class TopicReader {
@@ -22,6 +57,8 @@ class TopicReader {
   /// outlive the reader.
   static arrow::Result<TopicReader> Open(const ClientOptions& client, Cluster& cluster,
                                          const std::string& group, Offsets starts, Offsets ends);
+  static arrow::Result<TopicReader> Open(const ClientOptions& client, Cluster& cluster,
+                                         const std::string& group, const TopicRange& range);
 
   /// What has arrived, after a tenth of a second at most. Retryable if the brokers have gone.
   arrow::Result<std::vector<Records>> Next();
@@ -32,10 +69,13 @@ class TopicReader {
  private:
   explicit TopicReader(Cluster& cluster) : cluster_(&cluster) {}
 
+  arrow::Status AddNewPartitions();
+
   Cluster* cluster_;
   std::unique_ptr<Consumer> consumer_;
   Offsets ends_;  // Of the partitions that are not done.
   int64_t heard_at_ms_ = 0;
+  std::optional<int64_t> grow_at_ms_;
 };
 
 }  // namespace tailrace

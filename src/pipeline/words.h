@@ -56,6 +56,9 @@ std::string Spell(const Start& start);
 arrow::Status Parse(std::string_view text, std::chrono::milliseconds& duration);
 std::string Spell(std::chrono::milliseconds duration);
 
+/// A memory limit, such as `512MiB`.
+arrow::Status ParseSize(const std::string& text, int64_t& bytes);
+
 /// A configuration fault unless `brokers` is a list of `host:port`. librdkafka would pass over a
 /// bad entry in silence, and wrap a port that is too large.
 arrow::Status CheckBrokers(std::string_view brokers);

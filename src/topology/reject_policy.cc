@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "codec/likely_format.h"
+#include "record/bad_record.h"
 #include "tailrace/base/log.h"
 #include "topology/graph.h"
 
@@ -84,10 +85,11 @@ arrow::Status RejectPolicy::Apply(const Source& source, const Topology::Entry& n
   const BadRecordPolicy policy =
       node.on_bad_record.value_or(source.on_bad_record.value_or(fallback_));
   if (policy == BadRecordPolicy::kFail) {
-    return arrow::Status::Invalid(
-        Explain(node, rejects.input, rejects.faults, *rejects.faults.begin()),
-        ". Nothing since the last commit is kept. To set such records aside and continue, set "
-        "on_bad_record = \"dead_letter\"");
+    return StoppedBy(
+        rejects.input, *rejects.faults.begin(),
+        Explain(node, rejects.input, rejects.faults, *rejects.faults.begin()) +
+            ". Nothing since the last commit is kept. To set such records aside and continue, set "
+            "on_bad_record = \"dead_letter\"");
   }
   std::map<Reason, int64_t> counts;
   Tally samples;

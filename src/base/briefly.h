@@ -7,9 +7,9 @@
 #include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
-namespace tailrace::cli {
+namespace tailrace {
 
-/// For the verbs that do one thing and end: repeats `attempt`, which returns a Status or a Result,
+/// For work that does one thing and ends: repeats `attempt`, which returns a Status or a Result,
 /// through an outage of a few seconds, and then returns its failure.
 template <typename Attempt>
 auto RetryBriefly(Attempt&& attempt) -> decltype(attempt()) {
@@ -26,4 +26,4 @@ auto RetryBriefly(Attempt&& attempt) -> decltype(attempt()) {
   }
 }
 
-}  // namespace tailrace::cli
+}  // namespace tailrace

@@ -1,0 +1,230 @@
+// `read` and `write`.
+
+#include <chrono>
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include <arrow/record_batch.h>
+#include <nanobind/stl/string.h>
+
+#include "interpreter.h"
+#include "pipeline/keywords.h"
+#include "tailrace/base/log.h"
+
+namespace tailrace::python {
+namespace {
+
+/// Counts Ctrl-C for the threads that Python does not tell, and then lets Python handle it.
+class Interrupts {
+ public:
+  static void NotePythonsHandler() { sigaction(SIGINT, nullptr, &pythons_); }
+
+  /// Does nothing if someone else's handler is in force, or none.
+  static void Watch() {
+    struct sigaction now{};
+    sigaction(SIGINT, nullptr, &now);
+    if (now.sa_handler != pythons_.sa_handler || now.sa_handler == SIG_DFL ||
+        now.sa_handler == SIG_IGN || (now.sa_flags & SA_SIGINFO) != 0) {
+      return;
+    }
+    now.sa_handler = [](int number) {
+      ++count_;
+      pythons_.sa_handler(number);
+    };
+    sigaction(SIGINT, &now, nullptr);
+  }
+
+  static int count() { return count_; }
+
+ private:
+  static inline struct sigaction pythons_{};
+  static inline std::atomic<int> count_ = 0;
+};
+
+bool IsPythonThread() { return PyGILState_GetThisThreadState() != nullptr; }
+
+struct Scan {
+  std::shared_ptr<TopicScan> scan;
+  std::shared_ptr<std::atomic<bool>> closed = std::make_shared<std::atomic<bool>>(false);
+};
+
+/// A pass that another library pulls, on any of its threads, with or without the GIL.
+class PulledPass final : public arrow::RecordBatchReader {
+ public:
+  /// `report(read, expected, finished)` shows logs and progress.
+  PulledPass(const Scan& scan, std::shared_ptr<arrow::Schema> schema, nb::object report)
+      : scan_(scan),
+        schema_(std::move(schema)),
+        pass_(std::make_unique<TopicScan::Pass>(scan.scan)),
+        report_(Share(std::move(report))) {
+    if (scan.scan->follows()) Interrupts::Watch();
+  }
+
+  ~PulledPass() override { ARROW_UNUSED(Finish()); }
+
+  std::shared_ptr<arrow::Schema> schema() const override { return schema_; }
+
+  arrow::Status ReadNext(std::shared_ptr<arrow::RecordBatch>* batch) override {
+    batch->reset();
+    if (!pass_) return failure_;
+    failure_ = Catching([&] {
+      if (!IsPythonThread()) return Pull(*batch);
+      const WithGil gil;
+      if (!gil) return arrow::Status::Cancelled("Python is shutting down");
+      const WithoutGil unlocked;
+      return Pull(*batch);
+    });
+    if (!*batch) failure_ &= Finish();
+    // Readers show a detail's text, which the message has already.
+    return failure_ = failure_.ok() ? failure_
+                                    : arrow::Status(failure_.code(), Redact(failure_.message()));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kReportEvery{100};
+
+  arrow::Status Pull(std::shared_ptr<arrow::RecordBatch>& batch) {
+    while (!batch && !pass_->done() && !*scan_.closed) {
+      if (IsInterpreterClosed()) return arrow::Status::Cancelled("Python is shutting down");
+      if (scan_.scan->follows() && !IsPythonThread() && Interrupts::count() != interrupts_) {
+        return arrow::Status::Cancelled("the read was interrupted");
+      }
+      if (Clock::now() > report_at_) ARROW_RETURN_NOT_OK(Report(report_, /*finished=*/false));
+      ARROW_ASSIGN_OR_RAISE(batch, pass_->Next());
+      read_ = pass_->records_read();
+    }
+    const bool cut_short = !batch && !pass_->done() && !scan_.scan->follows();
+    return cut_short ? arrow::Status::Cancelled("the stream is closed") : arrow::Status::OK();
+  }
+
+  arrow::Status Finish() {
+    if (!pass_) return arrow::Status::OK();
+    pass_.reset();
+    return Report(std::move(report_), /*finished=*/true);
+  }
+
+  /// A thread of another library may be awaited by one that holds the GIL, so it never takes that
+  /// itself. It has a new thread do so, and waits only briefly.
+  arrow::Status Report(Shared report, bool finished) {
+    report_at_ = Clock::now() + kReportEvery;
+    auto call = [report = std::move(report), read = read_, expected = expected_, finished] mutable {
+      const WithGil gil;
+      if (!gil) return arrow::Status::OK();
+      try {
+        (*std::exchange(report, nullptr))(read, expected, finished);
+        return arrow::Status::OK();
+      } catch (nb::python_error& error) {
+        const bool interrupted = error.matches(PyExc_KeyboardInterrupt);
+        const std::string why = interrupted ? "the read was interrupted" : error.what();
+        // The reader turns our failure into an exception of its own, so have Python raise it again.
+        if (interrupted) PyErr_SetInterrupt();
+        return arrow::Status::Cancelled(why);
+      }
+    };
+    if (IsPythonThread()) return call();
+    const auto is_busy = [&](std::chrono::milliseconds wait) {
+      return helper_.valid() && helper_.wait_for(wait) != std::future_status::ready;
+    };
+    if (!finished && is_busy({})) return arrow::Status::OK();
+    std::packaged_task<arrow::Status()> task(std::move(call));
+    helper_ = task.get_future();
+    std::thread(std::move(task)).detach();
+    if (finished) is_busy(kReportEvery);
+    return arrow::Status::OK();
+  }
+
+  Scan scan_;
+  std::shared_ptr<arrow::Schema> schema_;
+  std::unique_ptr<TopicScan::Pass> pass_;  // Null once it has ended.
+  Shared report_;
+  const int64_t expected_ = pass_->records_expected();
+  const int interrupts_ = Interrupts::count();
+  int64_t read_ = 0;
+  Clock::time_point report_at_;
+  std::future<arrow::Status> helper_;
+  arrow::Status failure_;
+};
+
+std::shared_ptr<arrow::Schema> SchemaOfScan(const Scan& self) {
+  return Unlocked([&] { return self.scan->Schema(); });
+}
+
+void BindScans(nb::module_& module) {
+  using Pass = Exclusive<TopicScan::Pass>;
+  nb::class_<Scan>(module, "Scan")
+      .def("__init__",
+           [](Scan* self, const std::string& keywords) {
+             new (self) Scan{Unlocked([&]() -> arrow::Result<std::shared_ptr<TopicScan>> {
+               ARROW_ASSIGN_OR_RAISE(ScanSpec spec, ParseScanKeywords(keywords));
+               return TopicScan::Open(std::move(spec));
+             })};
+           })
+      .def_prop_ro("follows", [](Scan& self) { return self.scan->follows(); })
+      .def_prop_ro("closed", [](Scan& self) { return self.closed->load(); })
+      .def("close", [](Scan& self) { *self.closed = true; })
+      .def("schema", [](Scan& self) { return ToPython(SchemaOfScan(self)); })
+      .def("export", [](Scan& self, nb::object report) {
+        auto schema = SchemaOfScan(self);
+        if (!schema) Raise(ConfigFault("the stream has no columns yet"));
+        return ExportStream(
+            std::make_shared<PulledPass>(self, std::move(schema), std::move(report)));
+      });
+
+  nb::class_<Pass>(module, "Pass")
+      .def("__init__",
+           [](Pass* self, Scan& scan) {
+             new (self) Pass(std::make_unique<TopicScan::Pass>(scan.scan));
+           })
+      .def("next", [](Pass& self) {
+        int64_t read = 0;
+        int64_t expected = 0;
+        bool done = false;
+        auto batch = self.Call([&](TopicScan::Pass& pass) {
+          auto next = pass.Next();
+          read = pass.records_read();
+          expected = pass.records_expected();
+          done = pass.done();
+          return next;
+        });
+        return nb::make_tuple(ToPython(std::move(batch)), read, expected, done);
+      });
+}
+
+void BindSenders(nb::module_& module) {
+  using Sender = Exclusive<RowSender>;
+  const auto with_rows = [](auto method) {
+    return [method](Sender& self, nb::handle batch) {
+      const auto rows = Raise(ImportBatch(batch));
+      self.Call([&](RowSender& sender) { return (sender.*method)(rows); });
+    };
+  };
+  nb::class_<Sender>(module, "Sender")
+      .def("__init__",
+           [](Sender* self, const std::string& keywords, nb::handle columns) {
+             const auto schema = Raise(ImportSchema(columns));
+             new (self) Sender(Unlocked([&]() -> arrow::Result<std::unique_ptr<RowSender>> {
+               ARROW_ASSIGN_OR_RAISE(const SendSpec spec, ParseSendKeywords(keywords));
+               return RowSender::Open(spec, schema);
+             }));
+           })
+      .def("check", with_rows(&RowSender::Check))
+      .def("send", with_rows(&RowSender::Send))
+      .def(
+          "finish",
+          [](Sender& self) { return self.Call([](RowSender& sender) { return sender.Finish(); }); })
+      .def("stop", [](Sender& self) {
+        return self.Call([](RowSender& sender) { return arrow::Result(sender.Stop()); });
+      });
+}
+
+}  // namespace
+
+void BindTopics(nb::module_& module) {
+  Interrupts::NotePythonsHandler();
+  BindScans(module);
+  BindSenders(module);
+}
+
+}  // namespace tailrace::python
