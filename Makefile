@@ -8,7 +8,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command 
 SHARE := $(TAILRACE_ENV)/share/tailrace
 MAVEN := mvn --batch-mode --quiet
 COMMA := ,
-PEERS := peer-rust_loop peer-kafka_streams peer-flink
+PEERS := peer-rust_loop peer-kafka_streams peer-flink peer-quix
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
@@ -95,6 +95,11 @@ peer-rust_loop: env
 	$(if $(shell command -v cargo),,$(error The Rust peer needs cargo 1.88 or later on the PATH))
 	$(call once,bench/peers/rust_loop/Cargo.toml $(shell find bench/peers/rust_loop/src -type f | sort),\
 	  cd bench/peers/rust_loop && cargo build --release --target-dir "$(SHARE)/rust_loop")
+
+# Its confluent-kafka is older than the tests'.
+peer-quix: env
+	$(call once,bench/peers/quix/requirements.txt,python -m venv --clear "$(SHARE)/quix" && \
+	  "$(SHARE)/quix/bin/pip" install --quiet --requirement bench/peers/quix/requirements.txt)
 
 bench: build python-packages kafka-jars $(PEERS)
 	cmake --build --preset release --target tailrace_bench_filter tailrace_bench_decode tailrace_bench_commits
