@@ -21,6 +21,7 @@ namespace {
 constexpr int kTimeoutMs = 5000;
 /// How often a wait looks whether the login has been refused.
 constexpr int kLookEveryMs = 200;
+constexpr int32_t kNoBroker = -1;
 
 /// Calls one of librdkafka's accessors that return an array and its length.
 template <typename Accessor, typename Result>
@@ -73,12 +74,17 @@ class RealCluster : public Cluster {
     for (const std::string& topic : topics) names.push_back(topic.c_str());
     const Owned<rd_kafka_TopicCollection_t, rd_kafka_TopicCollection_destroy> collection(
         rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
-    ARROW_ASSIGN_OR_RAISE(const int32_t broker, ChooseBroker());
+    // Choosing lists every topic of the cluster, so stay with a broker while it answers.
+    int32_t broker = describer_.exchange(kNoBroker);
+    if (broker == kNoBroker) {
+      ARROW_ASSIGN_OR_RAISE(broker, ChooseBroker());
+    }
     ARROW_ASSIGN_OR_RAISE(const Event event,
                           Call(*client_, "look up the topics", [&](auto* how, auto* to) {
                             rd_kafka_AdminOptions_set_broker(how, broker, nullptr, 0);
                             rd_kafka_DescribeTopics(handle(), collection.get(), how, to);
                           }));
+    describer_ = broker;
     for (const auto* topic : ArrayOf(rd_kafka_DescribeTopics_result_topics, event.get())) {
       const std::string name = rd_kafka_TopicDescription_name(topic);
       const rd_kafka_error_t* error = rd_kafka_TopicDescription_error(topic);
@@ -98,6 +104,7 @@ class RealCluster : public Cluster {
     // librdkafka goes by the leaders that it has cached, and by a topic's absence too.
     std::set<std::string> topics;
     for (const TopicPartition& partition : partitions) topics.insert(partition.topic);
+    describer_ = kNoBroker;
     ARROW_RETURN_NOT_OK(DescribeTopics({topics.begin(), topics.end()}));
     return ListOffsets(partitions, time_ms);
   }
@@ -386,6 +393,7 @@ class RealCluster : public Cluster {
   ClientOptions options_;
   std::unique_ptr<Client> client_;
   std::atomic<bool> was_answered_ = false;
+  std::atomic<int32_t> describer_ = kNoBroker;
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Client>> idle_by_group_;
 };

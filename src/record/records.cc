@@ -87,7 +87,13 @@ void RecordsBuilder::Append(const RecordView& record) {
   buffers_->values.Append(record.value);
   buffers_->timestamps_ms.Push(record.timestamp_ms);
   buffers_->offsets.Push(record.offset);
-  buffers_->headers.Append(record.headers);
+  // A copy of a known size is one store instead of a call.
+  if (record.headers == kNoHeaders) [[likely]] {
+    buffers_->headers.bytes().Append(kNoHeaders);
+  } else {
+    buffers_->headers.bytes().Append(record.headers);
+  }
+  buffers_->headers.EndValue();
   ++size_;
   bytes_ += std::ssize(record.key.value_or("")) + std::ssize(record.value.value_or("")) +
             std::ssize(record.headers) + kBytesPerRecord;

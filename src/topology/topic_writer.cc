@@ -6,9 +6,11 @@
 #include <span>
 #include <vector>
 
+#include <arrow/array/util.h>
 #include <arrow/compute/api_vector.h>
 #include <arrow/datum.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
@@ -68,6 +70,40 @@ struct Envelopes {
     return record;
   }
 
+  /// Whether the columns can go into `Records` as they are: in order, with no header to check.
+  bool ArePlain() const {
+    const auto is_full = [](const auto& column) { return !column || column->null_count() == 0; };
+    if (!is_full(timestamps_ms) || !is_full(offsets) || !is_full(headers)) return false;
+    if (offsets && !std::ranges::is_sorted(std::span(offsets->raw_values(), offsets->length()))) {
+      return false;
+    }
+    for (int64_t row = 0; headers && row < headers->length(); ++row) {
+      if (headers->GetView(row) != kNoHeaders) return false;
+    }
+    return true;
+  }
+
+  /// One record for each row, without a copy. The columns must be plain.
+  arrow::Result<Records::Columns> Around(std::shared_ptr<arrow::BinaryArray> values) const {
+    const int64_t rows = values->length();
+    Records::Columns columns{keys, std::move(values), timestamps_ms, offsets, headers};
+    ARROW_RETURN_NOT_OK(Supply(columns.keys, arrow::BinaryScalar(), rows));
+    ARROW_RETURN_NOT_OK(Supply(columns.timestamps_ms, arrow::Int64Scalar(kNoTimestamp), rows));
+    ARROW_RETURN_NOT_OK(Supply(columns.offsets, arrow::Int64Scalar(kNoOffset), rows));
+    ARROW_RETURN_NOT_OK(
+        Supply(columns.headers, arrow::BinaryScalar(std::string(kNoHeaders)), rows));
+    return columns;
+  }
+
+  template <typename Array>
+  static arrow::Status Supply(std::shared_ptr<Array>& column, const arrow::Scalar& value,
+                              int64_t rows) {
+    if (column) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(auto repeated, arrow::MakeArrayFromScalar(value, rows));
+    column = std::static_pointer_cast<Array>(std::move(repeated));
+    return arrow::Status::OK();
+  }
+
   std::shared_ptr<arrow::BinaryArray> keys;
   std::shared_ptr<arrow::Int64Array> timestamps_ms;
   std::shared_ptr<arrow::Int64Array> offsets;
@@ -100,7 +136,8 @@ class TopicWriter {
     }
   }
 
-  arrow::Status Add(BatchPtr batch) {
+  /// `alone` says that nothing else is added.
+  arrow::Status Add(BatchPtr batch, bool alone) {
     ARROW_RETURN_NOT_OK(CheckColumns(sink_, batch->schema()));
     std::shared_ptr<arrow::BinaryArray> keys;
     if (!sink_.key.empty() || by_group_) {
@@ -116,6 +153,10 @@ class TopicWriter {
                           Encode(Part::kValue, *batch,
                                  {sink_.topic, WithPayloadNames(*WithoutMetadata(*batch)),
                                   envelopes.headers, breaks}));
+    if (alone && tombstones_.empty() && !adds_frames_ &&
+        encoded.values->length() == batch->num_rows() && envelopes.ArePlain()) {
+      return envelopes.Around(std::move(encoded.values)).Value(&whole_.emplace());
+    }
     outputs_.reserve(outputs_.size() + encoded.row_of_value.size());
     for (int64_t index = 0; index < encoded.values->length(); ++index) {
       RecordView record = envelopes[encoded.row_of_value[index]];
@@ -144,6 +185,7 @@ class TopicWriter {
   }
 
   TopicRecords Finish() {
+    if (whole_) return {Records({sink_.topic, kAnyPartition}, *whole_), first_rekeyed_};
     // In input order, a key's last record is the same however the input was batched.
     outputs_.append_range(tombstones_);
     if (!input_.empty() && !std::ranges::is_sorted(outputs_, {}, &RecordView::offset)) {
@@ -243,6 +285,8 @@ class TopicWriter {
   bool by_group_;
   std::vector<RecordView> tombstones_;
   std::vector<RecordView> outputs_;
+  /// Instead of `outputs_`, where the one batch needs nothing done record by record.
+  std::optional<Records::Columns> whole_;
   arrow::ArrayVector kept_;
   std::vector<Header> headers_;
   /// What the encoders want in each `Part`'s header.
@@ -287,7 +331,7 @@ arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records&
                                            const arrow::RecordBatchVector& batches, BadRows& bad) {
   TopicWriter writer(sink, input, bad);
   for (const BatchPtr& batch : batches) {
-    if (batch->num_rows() > 0) ARROW_RETURN_NOT_OK(writer.Add(batch));
+    if (batch->num_rows() > 0) ARROW_RETURN_NOT_OK(writer.Add(batch, batches.size() == 1));
   }
   return writer.Finish();
 }
@@ -295,7 +339,7 @@ arrow::Result<TopicRecords> EncodeForTopic(const TopicSink& sink, const Records&
 arrow::Result<Records> EncodeResults(const TopicSink& sink, const BatchPtr& rows, bool by_group,
                                      BadRows& bad) {
   TopicWriter writer(sink, bad.input(), bad, by_group);
-  ARROW_RETURN_NOT_OK(writer.Add(rows));
+  ARROW_RETURN_NOT_OK(writer.Add(rows, /*alone=*/true));
   return writer.Finish().records;
 }
 
