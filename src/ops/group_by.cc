@@ -162,6 +162,7 @@ class GroupingPlanner {
         return ConfigFault("its filter must be a boolean column");
       }
     }
+    function.kind = aggregate.function;
     ARROW_ASSIGN_OR_RAISE(function.kernel, KernelFor(aggregate.function, types));
     function.type = aggregate.type ? aggregate.type : function.kernel.result_type;
     if (!aggregate.type && aggregate.function == Aggregate::Function::kSum &&

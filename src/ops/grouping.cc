@@ -157,7 +157,16 @@ arrow::Result<Contribution> Grouping::Prepare(const arrow::RecordBatch& rows) co
       ARROW_ASSIGN_OR_RAISE(part.columns.emplace_back(), WithoutDictionary(rows.column(argument)));
       LeaveOutNulls(*part.columns.back(), part.counts);
     }
-    ARROW_ASSIGN_OR_RAISE(part.columns, function.kernel.prepare(std::move(part.columns)));
+    // Aggregates that differ only in their filters take the same values.
+    const auto twin = std::ranges::find_if(functions, [&](const Function& other) {
+      return other.kind == function.kind && other.spells == function.spells &&
+             other.arguments == function.arguments;
+    });
+    if (&*twin == &function) {
+      ARROW_ASSIGN_OR_RAISE(part.columns, function.kernel.prepare(std::move(part.columns)));
+    } else {
+      part.columns = contribution.parts[twin - functions.begin()].columns;
+    }
     if (function.filter < 0) continue;
     const arrow::BooleanArray filter(rows.column_data(function.filter));
     part.counts.resize(rows.num_rows(), 1);

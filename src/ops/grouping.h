@@ -64,6 +64,7 @@ struct Grouping {
     std::shared_ptr<arrow::DataType> type;
     /// For one that only keeps a key as it came: that key, among `results`.
     int spells = -1;
+    Aggregate::Function kind{};
   };
 
   struct Output {

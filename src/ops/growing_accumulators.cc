@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +26,19 @@ class DistinctCounter final : public Accumulator {
   void Add(const arrow::ArrayVector& arguments, Rows rows, Groups groups) override {
     const arrow::BinaryArray& values = AsBinary(*arguments[0]);
     BytesBuilder pairs;
-    for (size_t i = 0; i < rows.size(); ++i) Append(groups[i], values.GetView(rows[i]), pairs);
+    pairs.Reserve(std::ssize(rows), std::ssize(rows) * kShortBytes);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const std::string_view value = values.GetView(rows[i]);
+      if (std::ssize(value) > kShortBytes) {
+        Append(groups[i], value, pairs);
+        continue;
+      }
+      // The arguments have slack after them, and a copy of a known size needs no call.
+      pairs.bytes().Push(groups[i]);
+      std::memcpy(pairs.bytes().Room(kShortBytes), value.begin(), kShortBytes);
+      pairs.bytes().Advance(std::ssize(value));
+      pairs.EndValue();
+    }
     Insert(pairs, groups);
   }
 
@@ -86,6 +100,7 @@ class DistinctCounter final : public Accumulator {
 
  private:
   static constexpr uint32_t kEnd = KeyTable::kAbsent;
+  static constexpr int64_t kShortBytes = 16;
 
   struct List {
     uint32_t head = kEnd;
@@ -113,16 +128,21 @@ class DistinctCounter final : public Accumulator {
   }
 
   Values Newest(Groups groups, uint32_t List::* count) const {
-    BytesBuilder values;
+    // Apart from the walk along the lists, the keys' cache misses overlap.
+    std::vector<uint32_t> ids;
     ByteBuffer offsets;
     offsets.Push<int32_t>(0);
     for (const uint32_t group : groups) {
       uint32_t pair = lists_[group].head;
       for (uint32_t left = lists_[group].*count; left > 0; --left, pair = next_[pair]) {
-        values.Append(pairs_.key(pair).substr(sizeof group));
+        ids.push_back(pair);
       }
-      offsets.Push(static_cast<int32_t>(values.size()));
+      offsets.Push(static_cast<int32_t>(ids.size()));
     }
+    std::vector<std::string_view> keys(ids.size());
+    std::ranges::transform(ids, keys.begin(), [&](uint32_t pair) { return pairs_.key(pair); });
+    BytesBuilder values;
+    for (const std::string_view key : keys) values.Append(key.substr(sizeof(uint32_t)));
     if (values.bytes().size() > INT32_MAX) {
       return arrow::Status::CapacityError(
           "count(DISTINCT) holds over 2 GiB of values. Use approx_count_distinct");

@@ -329,21 +329,21 @@ arrow::Result<EncodedKeys> EncodedKeys::Encode(const arrow::ArrayVector& columns
 
 EncodedKeys EncodedKeys::FromArray(const arrow::BinaryArray& encoded) {
   EncodedKeys keys;
-  keys.bytes_.Room(encoded.total_values_length());
+  const char* first = encoded.length() > 0 ? encoded.GetView(0).begin() : nullptr;
+  keys.bytes_.Append({first, static_cast<size_t>(encoded.total_values_length())});
   keys.offsets_.resize(encoded.length() + 1);
-  for (int64_t row = 0; row < encoded.length(); ++row) {
-    keys.bytes_.Append(encoded.GetView(row));
-    keys.offsets_[row + 1] = static_cast<int32_t>(keys.bytes_.size());
+  for (int64_t row = 1; row <= encoded.length(); ++row) {
+    keys.offsets_[row] = encoded.value_offset(row) - encoded.value_offset(0);
   }
   keys.Hash();
   return keys;
 }
 
 std::shared_ptr<arrow::BinaryArray> EncodedKeys::ToArray() const {
-  BytesBuilder builder;
-  builder.Reserve(size(), bytes_.size());
-  for (int64_t row = 0; row < size(); ++row) builder.Append((*this)[row]);
-  return builder.Finish();
+  ByteBuffer bytes;
+  bytes.Append({reinterpret_cast<const char*>(bytes_.data()), static_cast<size_t>(offsets_.back())});
+  return std::make_shared<arrow::BinaryArray>(size(), arrow::Buffer::FromVector(offsets_),
+                                              bytes.Finish());
 }
 
 void EncodedKeys::Hash() {
