@@ -453,6 +453,7 @@ arrow::Status Resolution::Write(const TableIndex& index,
                                 PendingRows& out, std::vector<RowPlace>& places) const {
   if (Keeper keeper(*this, destination); keeper.keeps_some())
     return keeper.Write(index, out, places);
+  places.reserve(winners_.size());
   std::vector<int32_t> rows;
   for (auto next = winners_.begin(); next != winners_.end();) {
     const int32_t number = next->batch;

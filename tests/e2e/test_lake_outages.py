@@ -248,6 +248,21 @@ def test_a_bucket_that_is_down_is_waited_for(feed, lake, tailrace, bucket_proxy)
 
 
 @on("sqlite+s3")
+def test_upserts_whose_upload_fails_are_read_again(feed, lake, tailrace, bucket_proxy):
+    job = feed(top=QUICKLY, sink=KEYED, columns=["id int", "a int"])
+    job.produce(*(put({"id": key, "a": 0}) for key in range(3)))
+    process = tailrace.start("run", job.path)
+    wait_for_offsets(lake, 3)
+    with process.printing("is not available"):
+        bucket_proxy.is_up = False
+        job.produce(put({"id": 0, "a": 1}), tombstone("1"), put({"id": 3, "a": 1}))
+    bucket_proxy.is_up = True
+    wait_for_offsets(lake, 6)
+    process.stop()
+    assert lake.query("FROM t ORDER BY id") == [(0, 1), (2, 0), (3, 1)]
+
+
+@on("sqlite+s3")
 def test_an_upload_in_parts_that_is_cut_short_is_made_again(feed, kafka, lake, bucket_proxy):
     cuts = []
 
