@@ -76,7 +76,7 @@ void Client::OnLog(const rd_kafka_t* handle, int level, const char* facility, co
   LogKafkaLine(level, facility, text);
   // Trouble is told once, by whichever call it holds up, instead of once per thread and attempt.
   const std::string_view kind = facility;
-  if (kind != "FAIL" && kind != "OIDC") return;
+  if (kind != "FAIL" && kind != "OIDC" && kind != "ADDPARTS") return;
   std::string refusal = ExplainRefusal(kind, text);
   const std::scoped_lock lock(client.mutex_);
   if (level <= kSyslogError) client.last_trouble_ = text;
@@ -101,7 +101,7 @@ arrow::Status Client::CheckLetIn() const {
   lock.unlock();
   const std::string user = Setting("sasl.username");
   return arrow::Status::IOError(
-      Redact(fmt::format("cannot connect to Kafka at {}{}: {}", brokers_,
+      Redact(fmt::format("cannot use Kafka at {}{}: {}", brokers_,
                          user.empty() ? "" : " as " + Quoted(user), refusal)));
 }
 

@@ -56,12 +56,12 @@ class Client {
   /// on a topic names it, and `topic_right` is the ACL's operation that it needs there.
   arrow::Status Failed(std::string_view action, rd_kafka_resp_err_t code,
                        const char* detail = nullptr,
-                       std::string_view topic_right = "Describe") const;
+                       std::string_view topic_right = "Read, Write or Describe") const;
   /// The same; success if `error` is null.
   arrow::Status Check(std::string_view action, const rd_kafka_error_t* error) const;
 
-  /// Fails if a login or a certificate has just been refused, by either side. librdkafka would
-  /// treat that as an outage, and try for ever.
+  /// Fails if a login, a certificate or a transaction's topic has just been refused. librdkafka
+  /// would report that as an outage or an abort, and it would be tried for ever.
   arrow::Status CheckLetIn() const;
 
  private:

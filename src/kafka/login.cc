@@ -42,6 +42,14 @@ std::string ExplainRefusal(std::string_view facility, std::string_view line) {
     return explained("the token endpoint's certificate is not trusted",
                      "Name its authority in https.ca.location");
   }
+  if (facility == "ADDPARTS") {
+    const size_t start = line.find('"');
+    if (start == std::string_view::npos || !line.contains("Topic authorization failed")) return "";
+    const std::string_view topic = line.substr(start + 1, line.find('"', start + 1) - start - 1);
+    return fmt::format(
+        "the broker refuses records for topic {}. Give this login an ACL that allows Write on it",
+        Quoted(topic));
+  }
   if (line.contains("certificate verify failed")) {
     return explained("the broker's certificate is not trusted",
                      "Name its authority in ssl.ca.location, and use a host name that it lists");

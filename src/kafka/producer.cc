@@ -144,7 +144,9 @@ class RealProducer : public Producer {
     ARROW_RETURN_NOT_OK(BeginTransaction());
     if (!offsets_sent_) {
       ARROW_RETURN_NOT_OK(
-          Step("add offsets to the transaction",
+          Step("add the offsets of group " +
+                   Quoted(rd_kafka_consumer_group_metadata_group_id(membership.group.get())) +
+                   " to the transaction",
                rd_kafka_send_offsets_to_transaction(handle(), ToList(offsets).get(),
                                                     membership.group.get(), kCallTimeoutMs)));
       offsets_sent_ = true;
@@ -229,7 +231,11 @@ class RealProducer : public Producer {
       return client_->Failed(action, RD_KAFKA_RESP_ERR__TIMED_OUT, rd_kafka_error_string(raw));
     }
     broken_ = true;
-    ARROW_RETURN_NOT_OK(Undelivered());
+    // The records of a transaction that was refused are only reported as dropped.
+    const arrow::Status undelivered = Undelivered();
+    if (FailureOf(undelivered) != Failure::kStale || !IsFinal(rd_kafka_error_code(raw))) {
+      ARROW_RETURN_NOT_OK(undelivered);
+    }
     return Refused(action, rd_kafka_error_code(raw), rd_kafka_error_string(raw));
   }
 

@@ -124,6 +124,20 @@ class Sink:
         wait_until(at_end, f"{self.group} to reach {ends}")
 
 
+def call_api(address, method, path, body=None, headers=None):
+    """Returns the status of the reply, and its JSON or None. Bytes are sent as they are."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+    connection = http.client.HTTPConnection(address, timeout=PATIENCE_S)
+    try:
+        connection.request(
+            method, path, data, {"Content-Type": "application/json", **(headers or {})}
+        )
+        reply = connection.getresponse()
+        return reply.status, json.loads(reply.read() or "null")
+    finally:
+        connection.close()
+
+
 class Worker:
     """`tailrace connect` on a free port. Those with the same `group` share their connectors."""
 
@@ -139,18 +153,8 @@ class Worker:
         self.process.wait_for_output('"url"')
         self.address = json.loads(self.process.stdout)["url"].removeprefix("http://")
 
-    def call(self, method, path, body=None, headers=None):
-        """Returns the status of the reply, and its JSON or None. Bytes are sent as they are."""
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        connection = http.client.HTTPConnection(self.address, timeout=PATIENCE_S)
-        try:
-            connection.request(
-                method, path, data, {"Content-Type": "application/json", **(headers or {})}
-            )
-            reply = connection.getresponse()
-            return reply.status, json.loads(reply.read() or "null")
-        finally:
-            connection.close()
+    def call(self, *request, **more):
+        return call_api(self.address, *request, **more)
 
     def create(self, sink):
         status, reply = self.call("POST", "/connectors", {"name": sink.name, "config": sink.config})

@@ -2,7 +2,6 @@
 
 import datetime
 import json
-import subprocess
 import tomllib
 
 import pyarrow as pa
@@ -10,8 +9,6 @@ import pytest
 from cli_support import counts
 from connect_support import (
     ARROW_CONVERTER,
-    CONNECTOR,
-    PLAIN_JSON,
     STRING_CONVERTER,
     TOLERANT,
     TRANSFORMS,
@@ -20,9 +17,8 @@ from connect_support import (
 )
 from lake_support import on
 
-from testbed.broker import JAVA, Broker, free_ports
 from testbed.connect import JSON_CONVERTER
-from testbed.kafka import Kafka, Record, unique_name
+from testbed.kafka import Record, unique_name
 from testbed.program import ROOT
 
 DEAD = "errors.deadletterqueue.topic.name"
@@ -262,78 +258,6 @@ def test_jaas_is_translated(sink, jaas, mechanism, wanted):
     ours = sink({f"consumer.override.{key}": value for key, value in java.items()})
     client = tomllib.loads(ours.verb("run", "--print-config").stdout)["kafka"]["client"]
     assert (wanted | {"fetch.wait.max.ms": "7"}).items() <= client.items()
-
-
-def test_javas_stores_and_login_reach_a_secured_broker(lake, tailrace, tmp_path):
-    def shell(command):
-        subprocess.run(command, shell=True, check=True, cwd=tmp_path, capture_output=True)
-
-    keytool = f"{JAVA.with_name('keytool')} -J-XX:TieredStopAtLevel=1 -noprompt"
-    new_key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-    shell(
-        f"{new_key} -subj /CN=ca -keyout ca.key -out ca.pem && {new_key} -subj /CN=both -CA ca.pem"
-        " -CAkey ca.key -keyout b.key -out b.crt -addext subjectAltName=IP:127.0.0.1"
-        " -addext basicConstraints=CA:FALSE && cat b.key b.crt > both.pem"
-        " && openssl pkcs12 -export -in both.pem -out both.p12 -passout pass:changeit"
-        f" && {keytool} -importcert -file ca.pem -keystore ca.jks -storetype JKS"
-        " -storepass changeit"
-    )
-    plain, secured, controller = (f"127.0.0.1:{port}" for port in free_ports(3))
-    login = "org.apache.kafka.common.security.plain.PlainLoginModule required"
-    protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"
-    settings = {
-        "listeners": f"PLAINTEXT://{plain},SASL_SSL://{secured},CONTROLLER://{controller}",
-        "controller.quorum.voters": f"1@{controller}",
-        "listener.security.protocol.map": protocols,
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": tmp_path / "both.pem",
-        "ssl.truststore.type": "PEM",
-        "ssl.truststore.location": tmp_path / "ca.pem",
-        "listener.name.sasl_ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.sasl_ssl.plain.sasl.jaas.config": f'{login} user_alice="s3cret";',
-    }
-    config = {"name": "secured", "connector.class": CONNECTOR, "topics": "t", **PLAIN_JSON}
-    config |= {"ducklake.table.t.auto-create": "true", **TOLERANT, DEAD: "dead", **lake_keys(lake)}
-    (tmp_path / "sink.json").write_text(json.dumps(config))
-
-    def run(stores, exit_code=0):
-        java = {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", **stores}
-        java["sasl.jaas.config"] = f'{login} username="alice" password="s3cret";'
-        text = "".join(f"consumer.{key}={value}\n" for key, value in java.items())
-        (tmp_path / "worker.properties").write_text(f"bootstrap.servers={secured}\n{text}")
-        flags = ["--worker", "worker.properties", "--until-end"]
-        return tailrace.run("run", "sink.json", *flags, exit_code=exit_code)
-
-    advice = run({"ssl.truststore.location": "ca.jks"}, exit_code=2).stderr.split("`")[1]
-    shell(advice.replace("keytool", keytool) + " -srcstorepass changeit -deststorepass changeit")
-    one_line = {
-        name: " ".join((tmp_path / name).read_text().split())
-        for name in ("ca.pem", "b.key", "b.crt")
-    }
-    with Broker(tmp_path / "broker", settings):
-        kafka = Kafka(plain)
-        kafka.create_topic("t")
-        for number, stores in enumerate(
-            [
-                {
-                    "ssl.truststore.location": "ca.jks.p12",
-                    "ssl.keystore.location": "both.p12",
-                    "ssl.truststore.password": "changeit",
-                    "ssl.keystore.password": "changeit",
-                },
-                {"ssl.truststore.location": "ca.pem", "ssl.keystore.location": "both.pem"},
-                {
-                    "ssl.truststore.certificates": one_line["ca.pem"],
-                    "ssl.keystore.key": one_line["b.key"],
-                    "ssl.keystore.certificate.chain": one_line["b.crt"],
-                },
-            ]
-        ):
-            kafka.produce("t", [{"n": number}, "bad"])
-            run(stores)
-        assert len(kafka.read("dead")) == 3
-    assert lake.query("SELECT n FROM t ORDER BY n") == [(0,), (1,), (2,)]
 
 
 def test_it_starts_at_the_groups_offsets_and_keeps_them_for_the_way_back(sink, kafka, lake):

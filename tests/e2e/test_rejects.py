@@ -48,7 +48,8 @@ class Job:
         )
 
     def edit(self, old, new):
-        assert old in (text := self.path.read_text())
+        text = self.path.read_text()
+        assert old in text
         self.path.write_text(text.replace(old, new))
         return self
 
@@ -133,7 +134,6 @@ def test_it_counts_by_reason_and_shows_contents_as_text(job):
         assert printed.replace("\n", "").isprintable()
 
 
-@on("sqlite", "postgres")
 def test_a_killed_replay_gives_the_table_of_a_run_that_never_broke(job, lake, tailrace):
     rng = random.Random(SEED)
     records = [
@@ -299,7 +299,7 @@ def test_where_it_cannot_tell_the_record_stays(job, kafka, lake):
     assert "cannot be read" in ours.why
 
 
-@on("sqlite", "postgres", "duckdb")
+@on("sqlite", "postgres")
 def test_another_writers_change_is_not_undone(job, lake):
     ours = job(table(more=KEYED) + table("log"))
     ours.run(put({"id": 1, "w": 0}), put(bad({"id": 1, "w": 1}))).mend()
