@@ -61,7 +61,7 @@ class PulledPass final : public arrow::RecordBatchReader {
     if (scan.scan->follows()) Interrupts::Watch();
   }
 
-  ~PulledPass() override { ARROW_UNUSED(Finish()); }
+  ~PulledPass() override { Finish(); }
 
   std::shared_ptr<arrow::Schema> schema() const override { return schema_; }
 
@@ -75,7 +75,7 @@ class PulledPass final : public arrow::RecordBatchReader {
       const WithoutGil unlocked;
       return Pull(*batch);
     });
-    if (!*batch) failure_ &= Finish();
+    if (!*batch) Finish();
     // Readers show a detail's text, which the message has already.
     return failure_ = failure_.ok() ? failure_
                                     : arrow::Status(failure_.code(), Redact(failure_.message()));
@@ -85,11 +85,13 @@ class PulledPass final : public arrow::RecordBatchReader {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kReportEvery{100};
 
+  static arrow::Status Interrupted() { return arrow::Status::Cancelled("Ctrl-C ended the read"); }
+
   arrow::Status Pull(std::shared_ptr<arrow::RecordBatch>& batch) {
     while (!batch && !pass_->done() && !*scan_.closed) {
       if (IsInterpreterClosed()) return arrow::Status::Cancelled("Python is shutting down");
       if (scan_.scan->follows() && !IsPythonThread() && Interrupts::count() != interrupts_) {
-        return arrow::Status::Cancelled("the read was interrupted");
+        return Interrupted();
       }
       if (Clock::now() > report_at_) ARROW_RETURN_NOT_OK(Report(report_, /*finished=*/false));
       ARROW_ASSIGN_OR_RAISE(batch, pass_->Next());
@@ -99,10 +101,12 @@ class PulledPass final : public arrow::RecordBatchReader {
     return cut_short ? arrow::Status::Cancelled("the stream is closed") : arrow::Status::OK();
   }
 
-  arrow::Status Finish() {
-    if (!pass_) return arrow::Status::OK();
+  void Finish() {
+    if (!pass_) return;
     pass_.reset();
-    return Report(std::move(report_), /*finished=*/true);
+    failure_ &= Report(std::move(report_), /*finished=*/true);
+    // The reader turns our failure into an exception of its own, so have Python raise it again.
+    if (IsPythonThread() && failure_ == Interrupted()) PyErr_SetInterrupt();
   }
 
   /// A thread of another library may be awaited by one that holds the GIL, so it never takes that
@@ -112,15 +116,13 @@ class PulledPass final : public arrow::RecordBatchReader {
     auto call = [report = std::move(report), read = read_, expected = expected_, finished] mutable {
       const WithGil gil;
       if (!gil) return arrow::Status::OK();
+      const nb::error_scope pending;  // A stream may be released while an exception is on its way.
       try {
         (*std::exchange(report, nullptr))(read, expected, finished);
         return arrow::Status::OK();
       } catch (nb::python_error& error) {
-        const bool interrupted = error.matches(PyExc_KeyboardInterrupt);
-        const std::string why = interrupted ? "the read was interrupted" : error.what();
-        // The reader turns our failure into an exception of its own, so have Python raise it again.
-        if (interrupted) PyErr_SetInterrupt();
-        return arrow::Status::Cancelled(why);
+        return error.matches(PyExc_KeyboardInterrupt) ? Interrupted()
+                                                      : arrow::Status::Cancelled(error.what());
       }
     };
     if (IsPythonThread()) return call();

@@ -308,7 +308,12 @@ def test_ctrl_c_ends_a_follower_whoever_pulls_it(kafka, rows, program, pull):
     script = f"""
         import duckdb, pyarrow
         s = tailrace.read({rows!r}, brokers={kafka.address!r}, follow=True, progress=True)
-        {pull}"""
+        while True:
+            try:
+                {pull}
+            except Exception as error:
+                if "Query interrupted" in str(error):  # DuckDB's own word for it.
+                    raise"""
     process = start_script(program, script)
     process.wait_for_output("12 records")
     process.signal(signal.SIGINT)
