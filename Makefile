@@ -132,4 +132,4 @@ lint-tidy: env
 	clang -c $(TIDY_FLAGS) -fpch-instantiate-templates \
 	  -x c++-header cmake/common_headers.h -o build/lint/common_headers.pch
 	run-clang-tidy -quiet -hide-progress -p build/lint $(ARGS) \
-	  $(addprefix -extra-arg=,$(TIDY_FLAGS) -include-pch common_headers.pch)
+	  $(addprefix -extra-arg=,$(TIDY_FLAGS) -Wno-unknown-warning-option -include-pch common_headers.pch)
