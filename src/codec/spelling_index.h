@@ -65,7 +65,7 @@ class SpellingIndex {
   }
 
   static Head HeadOf(std::string_view name) {
-    return Head::Load(name.data(), std::min(name.size(), sizeof(Head)));
+    return Head::Load(name.begin(), std::min(name.size(), sizeof(Head)));
   }
 
   static size_t Hash(Head head, std::string_view name) {
