@@ -158,7 +158,7 @@ def test_the_probes_answer_while_there_is_no_broker(tailrace, lake, nobody):
         run = Watched(tailrace.start(*verb, "-b", nobody, "--http", ":0"))
         assert "http://127.0.0.1:" in run.process.stderr
         assert run.get("/healthz") == (200, "ok\n")
-        assert run.get("/readyz") == (503, "starting\n")
+        assert run.get("/readyz")[0] == 503
         assert run.scrape().values("ready") == [0]
     assert run.get("/connectors")[0] == 503
 

@@ -111,7 +111,10 @@ def test_the_page_shows_a_running_pipeline_and_keeps_markup_as_text(page, window
     expect(page.locator(".partitions").first).to_contain_text(f"{topic}/1")
     expect(page.locator(".commits")).to_have_count(2)
     expect(page.locator(".tile polyline")).to_have_count(8)
-    assert page.locator(".graph path").count() == page.locator(".node").count() - 2 > 2
+    edges, nodes = page.evaluate(
+        "['.graph path', '.node'].map((kind) => document.querySelectorAll(kind).length)"
+    )
+    assert edges == nodes - 2 > 2
 
     backgrounds = set()
     for name, scheme, width in (

@@ -25,7 +25,7 @@ class Watched(Watcher):
             assert self.process.returncode is None, self.process
             return holds(scrape := self.scrape()) and scrape
 
-        return wait_until(probe, what, timeout=180)
+        return wait_until(probe, what)
 
     def committed(self, records, **labels):
         return self.until(lambda scrape: scrape("records_in_total", **labels) >= records)
@@ -38,7 +38,7 @@ class Watched(Watcher):
             sentences = [part["verdict"]["sentence"] for part in parts if "verdict" in part]
             return next((sentence for sentence in sentences if words in sentence), None)
 
-        return wait_until(probe, f"the words {words!r}", timeout=180)
+        return wait_until(probe, f"the words {words!r}")
 
 
 def watch(tailrace, pipeline, *flags, address="0"):
