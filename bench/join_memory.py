@@ -15,9 +15,16 @@ from testbed.waiting import wait_until
 
 PARTS = 5
 # Both sides are kept whole, and the last condition only makes the output small.
-JOIN = """FROM {0} a LEFT JOIN {0} b
-    ON a.user_id = b.user_id AND b.ts > a.ts AND b.ts <= a.ts + INTERVAL 10 SECOND
+JOIN = """FROM {left} a LEFT JOIN {right} b
+    ON {keys} AND b.ts > a.ts AND b.ts <= a.ts + INTERVAL 10 SECOND
     WHERE a.qty + coalesce(b.qty, 0) = 18 AND a.url <> b.url"""
+SAME_USER = "a.user_id = b.user_id"
+OURS = JOIN.format(left="clicks", right="clicks", keys=SAME_USER)
+# DuckDB would try all pairs of a user's rows, for minutes. Matches are at most one slot apart.
+SLOTS = "(SELECT *, epoch_us(ts) // 10000000 + step AS slot FROM truth, range({}) r(step))"
+THEIRS = JOIN.format(
+    left=SLOTS.format(2), right=SLOTS.format(1), keys=f"{SAME_USER} AND a.slot = b.slot"
+)
 
 
 def join_memory_table(kafka: Kafka, clicks: Input, directory: Path) -> str:
@@ -36,14 +43,14 @@ def join_memory_table(kafka: Kafka, clicks: Input, directory: Path) -> str:
             time = "ts"
             max_delay = "1s"
             [view.next]
-            sql = '''SELECT b.event_id, a.user_id {JOIN.format("clicks")}'''
+            sql = '''SELECT b.event_id, a.user_id {OURS}'''
             [sink.output]
             from = "next"
             topic = "{run.name}"
             """)
         with clicks.connect() as connection:
             columns = "a.user_id::VARCHAR AS key, b.event_id, a.user_id"
-            want = digest(connection, f"SELECT {columns} {JOIN.format('truth')}")
+            want = digest(connection, f"SELECT {columns} {THEIRS}")
 
         peaks = [0.0] * PARTS
         with running([TAILRACE, "run", pipeline, "--drain"], directory) as process:

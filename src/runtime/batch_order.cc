@@ -15,7 +15,7 @@ constexpr double kTurnRows = 5000;
 /// A partition's fetching stops above the first, and goes on below the second.
 constexpr int64_t kCrowdedBytes = 2 << 20;
 constexpr int64_t kRoomyBytes = 512 << 10;
-/// Above this in all, nothing waits for a fetch.
+/// Above this in all, nothing waits for a fetch, or asks for one.
 constexpr int64_t kMaxOrderedBytes = 64 << 20;
 /// Nor does a partition with less than this, so that live results are not put off.
 constexpr int64_t kLiveBytes = 64 << 10;
@@ -73,7 +73,8 @@ bool BatchOrder::Update(const TopicPartition& partition, bool ahead, bool at_bou
 }
 
 bool BatchOrder::IsHungry() const {
-  return std::ranges::any_of(lanes_, [](const auto& lane) { return lane.second.IsAwaited(); });
+  return bytes_ <= kMaxOrderedBytes &&
+         std::ranges::any_of(lanes_, [](const auto& lane) { return lane.second.IsAwaited(); });
 }
 
 bool BatchOrder::MayGo(const Lane& lane, bool flushing) const {
@@ -143,11 +144,15 @@ void BatchOrder::Done(const Records& records, int64_t rows) {
   ++lane.batches_done;
 }
 
-void BatchOrder::Remove(const TopicPartition& partition) {
+bool BatchOrder::Drop(const TopicPartition& partition) {
   Lane& lane = LaneOf(partition);
-  lane.waiting.clear();
-  lane.records_under_way = 0;
   bytes_ -= std::exchange(lane.bytes, 0);
+  return !std::exchange(lane.waiting, {}).empty();
+}
+
+void BatchOrder::Remove(const TopicPartition& partition) {
+  Drop(partition);
+  LaneOf(partition).records_under_way = 0;
 }
 
 void BatchOrder::Clear() {

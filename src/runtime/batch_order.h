@@ -39,7 +39,7 @@ class BatchOrder {
   /// nobody need wait for it. Returns whether enough of it waits that fetching should stop.
   bool Update(const TopicPartition& partition, bool ahead, bool at_bound);
 
-  /// Whether a partition with records to fetch has none here.
+  /// Whether a partition with records to fetch has none here, and there is room for them.
   bool IsHungry() const;
 
   /// The next batch, or a part of it. Nothing if the turn is of one that is not fetched yet, unless
@@ -48,6 +48,8 @@ class BatchOrder {
   /// For records from `Next` that have moved their watermark.
   void Done(const Records& records, int64_t rows);
 
+  /// Drops a partition's waiting batches. Returns whether it had any.
+  bool Drop(const TopicPartition& partition);
   /// These also forget what is under way.
   void Remove(const TopicPartition& partition);
   void Clear();

@@ -126,6 +126,7 @@ void JobQueue::SplitFirst() {
 arrow::Status JobQueue::Evolve(const std::function<arrow::Status()>& commit) {
   Stop();
   std::vector<Job*> jobs;
+  jobs.reserve(entries_.size());
   for (const auto& entry : entries_) jobs.push_back(&entry->job);
   std::deque<Job> waiting;
   for (const Records& records : order_ ? order_->Waiting() : std::vector<Records>()) {

@@ -81,7 +81,10 @@ class StageRunner final : public Runner {
       const arrow::Status status = patience.Retry([&] { return RunOnce(100); });
       if (!status.IsCancelled() || !stop.stop_requested()) ARROW_RETURN_NOT_OK(status);
     }
+    bool dropped = false;
+    for (const auto& [partition, held] : held_) dropped |= DropWaiting(partition);
     const arrow::Status status = Flush();
+    if (dropped) recovery_ = std::max(recovery_, Recovery::kRewind);  // For a later cycle.
     if (status.ok()) publisher_->Trim();
     if (status.ok() && done() && time_) time_->LogOpenWindows();
     return IsSetback(status) ? arrow::Status::OK() : status;
@@ -187,11 +190,19 @@ class StageRunner final : public Runner {
                                std::max<int64_t>(1, timeout_ms));
   }
 
+  /// For a partition that is being left. Batches out of their turn would only swell its state.
+  bool DropWaiting(const TopicPartition& partition) {
+    return jobs_->order() && held_.contains(partition) && jobs_->order()->Drop(partition);
+  }
+
   arrow::Status Answer(const Rebalance& rebalance) {
     if (rebalance.kind == Rebalance::Kind::kLost) {
       size_t lost = 0;
       for (const TopicPartition& partition : rebalance.partitions) lost += held_.erase(partition);
       if (lost > 0) return Stale("partitions were lost, to another copy or with their topic");
+    }
+    if (rebalance.kind == Rebalance::Kind::kRevoked) {
+      for (const TopicPartition& partition : rebalance.partitions) DropWaiting(partition);
     }
     if (!rebalance.partitions.empty() || state_) ARROW_RETURN_NOT_OK(CommitAll());
     if (state_) jobs_->Clear();
@@ -416,6 +427,7 @@ class StageRunner final : public Runner {
   }
 
   arrow::Status Recover() {
+    jobs_->Clear();
     ARROW_ASSIGN_OR_RAISE(const Positions stored, committer_.Rewind());
     execution_->Rewind();
     end_->NoteCommitted(stored);

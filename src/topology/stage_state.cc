@@ -275,6 +275,7 @@ void StageState::Release(const std::vector<TopicPartition>& partitions) {
   if (kept.empty()) return;
   for (const TopicPartition& partition : partitions) Forget(partition);
   flow_->SetHeld(std::move(kept));
+  dirty_ = true;  // Repartitions have heard only the least watermark, which may have left.
 }
 
 void StageState::Clear() {

@@ -144,5 +144,17 @@ TEST(BatchOrder, PutsOffNoTrickleAndStopsFetchingWhatPilesUp) {
   EXPECT_FALSE(backlog.order.Update({"t", 0}, false, false));
 }
 
+TEST(BatchOrder, HoldsABoundedNumberOfBytesInAll) {
+  OrderedBacklog backlog({100, 100}, 1 << 16);
+  backlog.Fetch(0, 60);
+  EXPECT_TRUE(backlog.order.IsHungry());
+  backlog.Fetch(0, 10);
+  EXPECT_FALSE(backlog.order.IsHungry());
+  EXPECT_EQ(backlog.DeliverAll()[0], 7);
+  EXPECT_TRUE(backlog.order.Drop({"t", 0}));
+  EXPECT_FALSE(backlog.order.Drop({"t", 1}));
+  EXPECT_EQ(backlog.order.bytes(), 0);
+}
+
 }  // namespace
 }  // namespace tailrace
