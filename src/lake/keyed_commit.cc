@@ -124,7 +124,12 @@ arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
     files_.clear();
     places_.clear();
     PendingRows rows(catalog_, pool_);
-    ARROW_RETURN_NOT_OK(resolution.Write(index(), destination_, rows, places_));
+    const arrow::Status written = resolution.Write(index(), destination_, rows, places_);
+    // Such a write frees the rows as it goes, so only their records can give them again.
+    if (resolution.is_final() && FailureOf(written) == Failure::kRetryable) {
+      return Stale(written.message());
+    }
+    ARROW_RETURN_NOT_OK(written);
     files_ = rows.Seal();
     files_are_final_ = resolution.is_final();
   }

@@ -35,6 +35,7 @@ def test_the_examples_print_what_they_show(own_broker, registry, program, tmp_pa
         "upserts.md",
         "rejects.md",
         "debezium.md",
+        "recipes.md",
         "../README.md",
     ]:
         text = (ROOT / "docs" / page).read_text().replace("localhost:9092", own_broker.address)
