@@ -73,8 +73,8 @@ struct Output {
     logger.log(kLevels[std::to_underlying(line.level)], std::string_view(text));
   }
 
-  void Flush() {
-    for (const LogLine& count : repeats.Expire(INT64_MAX)) Write(count);
+  void Flush(int64_t now_ms = INT64_MAX) {
+    for (const LogLine& count : repeats.Expire(now_ms)) Write(count);
   }
 
   std::atomic<LogLevel> least_level = LogLevel::kInfo;
@@ -161,6 +161,11 @@ void LogLastWords(std::string_view text) {
   const std::scoped_lock lock(LogOutput().mutex);
   if (LogOutput().is_json) return LogOutput().Write(line);
   std::fprintf(stderr, "tailrace: %s\n", line.message.c_str());
+}
+
+void LogDueRepeats() {
+  const std::scoped_lock lock(LogOutput().mutex);
+  LogOutput().Flush(SystemClock().SteadyMs());
 }
 
 void FlushLog() {

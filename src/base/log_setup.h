@@ -18,7 +18,9 @@ bool LogsJson();
 /// Writes a line of why the process ends, whatever the level and however many there are.
 void LogLastWords(std::string_view text);
 
-/// Tells how many repeats have been left out and not yet reported. For the end of the process.
+/// Tells how many repeats were left out in the minutes that have ended, as the next line would.
+void LogDueRepeats();
+/// The same for all of them, at the end of the process.
 void FlushLog();
 
 /// Logs one of librdkafka's lines, whose level is syslog's.

@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 #include "kafka/client.h"
+#include "kafka/end_offsets.h"
 #include "kafka/topic_settings.h"
 #include "tailrace/base/status.h"
 
@@ -109,8 +110,8 @@ class RealCluster : public Cluster {
     return ListOffsets(partitions, time_ms);
   }
 
-  arrow::Result<Offsets> ListOffsets(const std::vector<TopicPartition>& partitions,
-                                     int64_t time_ms) {
+  arrow::Result<Offsets> ListOffsets(const std::vector<TopicPartition>& partitions, int64_t time_ms,
+                                     const std::stop_token& stop = {}) {
     Offsets offsets;
     if (partitions.empty()) return offsets;
     // Asked first, so that a record that arrives between the two questions is not passed over.
@@ -119,11 +120,14 @@ class RealCluster : public Cluster {
     }
     const PartitionList list = ToList(partitions, time_ms);
     ARROW_ASSIGN_OR_RAISE(const Event event,
-                          Call(*client_, "look up offsets", [&](auto* how, auto* to) {
-                            const Error unused(rd_kafka_AdminOptions_set_isolation_level(
-                                how, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED));
-                            rd_kafka_ListOffsets(handle(), list.get(), how, to);
-                          }));
+                          Call(
+                              *client_, "look up offsets",
+                              [&](auto* how, auto* to) {
+                                const Error unused(rd_kafka_AdminOptions_set_isolation_level(
+                                    how, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED));
+                                rd_kafka_ListOffsets(handle(), list.get(), how, to);
+                              },
+                              stop));
     for (const auto* info : ArrayOf(rd_kafka_ListOffsets_result_infos, event.get())) {
       const auto& element = *rd_kafka_ListOffsetsResultInfo_topic_partition(info);
       const TopicPartition partition{element.topic, element.partition};
@@ -330,7 +334,8 @@ class RealCluster : public Cluster {
   /// NotImplemented if the broker lacks the request.
   static arrow::Result<Event> Call(
       const Client& client, std::string_view action,
-      const std::function<void(rd_kafka_AdminOptions_t*, rd_kafka_queue_t*)>& send) {
+      const std::function<void(rd_kafka_AdminOptions_t*, rd_kafka_queue_t*)>& send,
+      const std::stop_token& stop = {}) {
     const Owned<rd_kafka_AdminOptions_t, rd_kafka_AdminOptions_destroy> options(
         rd_kafka_AdminOptions_new(client.handle(), RD_KAFKA_ADMIN_OP_ANY));
     rd_kafka_AdminOptions_set_request_timeout(options.get(), kTimeoutMs, nullptr, 0);
@@ -338,6 +343,7 @@ class RealCluster : public Cluster {
     send(options.get(), replies.get());
     Event event;
     for (int waited_ms = 0; !event && waited_ms < 2 * kTimeoutMs; waited_ms += kLookEveryMs) {
+      if (stop.stop_requested()) return arrow::Status::Cancelled("stopped");
       if (waited_ms > 0) ARROW_RETURN_NOT_OK(client.CheckLetIn());
       event.reset(rd_kafka_queue_poll(replies.get(), kLookEveryMs));
     }
@@ -416,6 +422,14 @@ arrow::Result<std::map<std::string, std::string>> kafka::ReadTopicSettings(
     const ClientOptions& options, const std::string& topic) {
   ARROW_ASSIGN_OR_RAISE(const auto cluster, MakeCluster(options));
   return static_cast<RealCluster&>(*cluster).SettingsOf(topic);
+}
+
+arrow::Result<Offsets> kafka::ReadEndOffsets(Cluster& cluster,
+                                             const std::vector<TopicPartition>& partitions,
+                                             const std::stop_token& stop) {
+  auto* real = dynamic_cast<RealCluster*>(&cluster);
+  return real ? real->ListOffsets(partitions, kLatestTime, stop)
+              : cluster.OffsetsAt(partitions, kLatestTime);
 }
 
 std::vector<TopicPartition> PartitionsOf(const std::map<std::string, TopicInfo>& topics) {

@@ -26,6 +26,7 @@ namespace {
 
 /// How long a stop waits for an outage to end.
 constexpr std::chrono::seconds kGrace{5};
+constexpr std::chrono::seconds kLogRepeatsEvery{5};
 
 struct Stage {
   StageSpec spec;
@@ -183,7 +184,12 @@ class PipelineJob::State {
 
     std::unique_lock lock(mutex_);
     const auto all_ended = [&] { return running_ == 0; };
-    ended_.wait(lock, stop_.get_token(), all_ended);
+    while (!ended_.wait_for(lock, stop_.get_token(), kLogRepeatsEvery, all_ended) &&
+           !stop_.stop_requested()) {
+      lock.unlock();
+      LogDueRepeats();
+      lock.lock();
+    }
     if (!ended_.wait_for(lock, kGrace, all_ended)) give_up_.request_stop();
     ended_.wait(lock, all_ended);
     return failure_;

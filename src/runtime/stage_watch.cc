@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "kafka/end_offsets.h"
 #include "topology/graph.h"
 
 namespace tailrace {
@@ -192,14 +193,22 @@ void StageWatch::FollowEnds(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!never.wait_for(lock, stop, kAskEndsEvery, [&] { return stop.stop_requested(); })) {
     const auto partitions = std::ranges::to<std::vector>(std::views::keys(metrics_.partitions));
-    if (partitions.empty()) continue;
-    lock.unlock();
-    const Offsets ends = cluster_.OffsetsAt(partitions, kLatestTime).ValueOr(Offsets());
-    lock.lock();
-    for (auto& [partition, metrics] : metrics_.partitions) {
-      if (!ends.contains(partition)) continue;
-      metrics.end_offset = std::max(metrics.end_offset, ends.at(partition));
-      UpdateAge(partition, metrics);
+    const auto ask = [&](const std::vector<TopicPartition>& some) {
+      lock.unlock();
+      const Offsets ends = kafka::ReadEndOffsets(cluster_, some, stop).ValueOr(Offsets());
+      lock.lock();
+      for (const auto& [partition, end] : ends) {
+        const auto held = metrics_.partitions.find(partition);
+        if (held == metrics_.partitions.end()) continue;
+        held->second.end_offset = std::max(held->second.end_offset, end);
+        UpdateAge(partition, held->second);
+      }
+      return ends.size() == some.size();
+    };
+    if (ask(partitions) || partitions.size() == 1) continue;
+    // One partition without a leader fails the question for all.
+    for (const TopicPartition& partition : partitions) {
+      if (!stop.stop_requested()) ask({partition});
     }
   }
 }
