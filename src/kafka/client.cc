@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -10,7 +11,6 @@
 #include "base/log_setup.h"
 #include "base/text.h"
 #include "kafka/login.h"
-#include "tailrace/base/clock.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
@@ -18,8 +18,31 @@ namespace tailrace::kafka {
 namespace {
 
 constexpr int kSyslogError = 3;
-/// Longer than any one call waits. An older refusal says nothing about why a call has failed.
-constexpr int64_t kRefusalLastsMs = 12'000;
+
+/// The logins that have worked.
+struct KnownLogins {
+  static KnownLogins& Get() {
+    static KnownLogins known;
+    return known;
+  }
+
+  bool Has(size_t login) {
+    const std::scoped_lock lock(mutex);
+    return hashes.contains(login);
+  }
+
+  std::mutex mutex;
+  std::set<size_t> hashes;
+};
+
+size_t HashOfLogin(const ClientOptions& options) {
+  std::string text = options.brokers;
+  for (const auto& [name, value] : options.properties) {
+    if (name.starts_with("sasl.") || name.starts_with("ssl."))
+      text += fmt::format("\n{}={}", name, value);
+  }
+  return std::hash<std::string>()(text);
+}
 
 }  // namespace
 
@@ -56,6 +79,10 @@ arrow::Result<std::unique_ptr<Client>> Client::Make(rd_kafka_type_t type,
   std::unique_ptr<Client> client(new Client());
   client->owner_ = owner;
   client->brokers_ = options.brokers;
+  client->login_ = "Kafka at " + options.brokers;
+  const auto user = options.properties.find("sasl.username");
+  if (user != options.properties.end()) client->login_ += " as " + Quoted(user->second);
+  client->login_hash_ = HashOfLogin(options);
   rd_kafka_conf_set_opaque(conf.get(), client.get());
   rd_kafka_conf_set_log_cb(conf.get(), OnLog);
   rd_kafka_conf_t* released = conf.release();
@@ -77,12 +104,13 @@ void Client::OnLog(const rd_kafka_t* handle, int level, const char* facility, co
   // Trouble is told once, by whichever call it holds up, instead of once per thread and attempt.
   const std::string_view kind = facility;
   if (kind != "FAIL" && kind != "OIDC" && kind != "ADDPARTS") return;
-  std::string refusal = ExplainRefusal(kind, text);
+  const std::string refusal = ExplainRefusal(kind, text);
+  const std::string message = Redact(fmt::format("cannot use {}: {}", client.login_, refusal));
+  const bool may_pass = kind != "ADDPARTS" && KnownLogins::Get().Has(client.login_hash_);
+  if (!refusal.empty() && may_pass) Log(LogLevel::kWarning, message);
   const std::scoped_lock lock(client.mutex_);
   if (level <= kSyslogError) client.last_trouble_ = text;
-  if (refusal.empty()) return;
-  client.refusal_ = std::move(refusal);
-  client.refused_at_ms_ = SystemClock().SteadyMs();
+  if (!refusal.empty() && !may_pass) client.refusal_ = arrow::Status::IOError(message);
 }
 
 std::string Client::Setting(const char* name) const {
@@ -93,16 +121,14 @@ std::string Client::Setting(const char* name) const {
 }
 
 arrow::Status Client::CheckLetIn() const {
-  std::unique_lock lock(mutex_);
-  if (refusal_.empty() || SystemClock().SteadyMs() - refused_at_ms_ > kRefusalLastsMs) {
-    return arrow::Status::OK();
-  }
-  const std::string refusal = refusal_;
-  lock.unlock();
-  const std::string user = Setting("sasl.username");
-  return arrow::Status::IOError(
-      Redact(fmt::format("cannot use Kafka at {}{}: {}", brokers_,
-                         user.empty() ? "" : " as " + Quoted(user), refusal)));
+  const std::scoped_lock lock(mutex_);
+  return refusal_;
+}
+
+void Client::NoteLetIn() {
+  const std::scoped_lock lock(mutex_, KnownLogins::Get().mutex);
+  KnownLogins::Get().hashes.insert(login_hash_);
+  refusal_ = arrow::Status::OK();  // It was another broker's.
 }
 
 std::string Client::MissingAcl(rd_kafka_resp_err_t code, std::string_view topic_right) const {

@@ -60,9 +60,12 @@ class Client {
   /// The same; success if `error` is null.
   arrow::Status Check(std::string_view action, const rd_kafka_error_t* error) const;
 
-  /// Fails if a login, a certificate or a transaction's topic has just been refused. librdkafka
-  /// would report that as an outage or an abort, and it would be tried for ever.
+  /// Fails if a transaction's topic has been refused, or a login or certificate that has never
+  /// worked in this process. librdkafka would report an abort or an outage, to be tried for ever.
+  /// One that has worked may again, so its refusal is logged, and is an outage.
   arrow::Status CheckLetIn() const;
+  /// Call this once a broker has answered.
+  void NoteLetIn();
 
  private:
   Client() = default;
@@ -76,8 +79,10 @@ class Client {
   std::string brokers_;
   mutable std::mutex mutex_;
   std::string last_trouble_;
-  std::string refusal_;
-  int64_t refused_at_ms_ = 0;
+  /// For messages, and a hash of all that decides whether the brokers let us in.
+  std::string login_;
+  size_t login_hash_ = 0;
+  arrow::Status refusal_;
 };
 
 /// Whether the error means that the cluster is unreachable or rearranging itself.

@@ -304,7 +304,7 @@ class RealCluster : public Cluster {
       if (code == RD_KAFKA_RESP_ERR__TIMED_OUT) code = ask(kTimeoutMs);  // Connected, and slow.
     }
     if (code != RD_KAFKA_RESP_ERR_NO_ERROR) return client_->Failed("look up the topics", code);
-    was_answered_ = true;
+    if (!was_answered_.exchange(true)) client_->NoteLetIn();
     return Metadata(raw);
   }
 

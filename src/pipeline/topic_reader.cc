@@ -127,7 +127,8 @@ arrow::Result<std::vector<Records>> TopicReader::Next() {
     int64_t count = fetched.records.size();
     while (count > 0 && fetched.records[count - 1].offset >= end->second) --count;
     if (count > 0) batches.push_back(fetched.records.Slice(0, count));
-    if (fetched.next_offset >= end->second || (fetched.at_end && end->second != kNoEnd)) {
+    if (fetched.next_offset >= end->second ||
+        (fetched.at_end && end->second != kNoEnd && !waits_for_transactions_)) {
       ends_.erase(end);
       ARROW_RETURN_NOT_OK(consumer_->Unassign({origin}));
     }

@@ -65,6 +65,8 @@ class TopicReader {
 
   /// Whether each partition has reached its end, or an open transaction before that.
   bool done() const { return ends_.empty(); }
+  /// From now on, an open transaction is waited for instead.
+  void WaitForTransactions() { waits_for_transactions_ = true; }
 
  private:
   explicit TopicReader(Cluster& cluster) : cluster_(&cluster) {}
@@ -75,6 +77,7 @@ class TopicReader {
   std::unique_ptr<Consumer> consumer_;
   Offsets ends_;  // Of the partitions that are not done.
   int64_t heard_at_ms_ = 0;
+  bool waits_for_transactions_ = false;
   std::optional<int64_t> grow_at_ms_;
 };
 

@@ -11,6 +11,7 @@
 #include "topology/event_time.h"
 #include "topology/graph.h"
 #include "topology/reject_names.h"
+#include "topology/row_counts.h"
 #include "topology/table_feed.h"
 
 namespace tailrace {
@@ -29,6 +30,16 @@ arrow::Result<arrow::RecordBatchVector> Concatenate(arrow::RecordBatchVector bat
   }
   ARROW_ASSIGN_OR_RAISE(BatchPtr merged, arrow::ConcatenateRecordBatches(batches));
   return arrow::RecordBatchVector{std::move(merged)};
+}
+
+/// `count_rows` gives those that have come to the node, and is called only if some are bad.
+void AddCountedRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job,
+                       const std::function<RowCounts()>& count_rows) {
+  for (Rejects& rejects : bad.Finish("")) {
+    rejects.node = NameInRejects(topology, topology.entries()[exit.node]);
+    MarkPartlyRefused(count_rows(), rejects);
+    job.rejects.push_back({exit, std::move(rejects)});
+  }
 }
 
 class NodeRunner {
@@ -136,7 +147,7 @@ class NodeRunner {
                                    /*may_split=*/job_.input.size() > 1));
       }
     }
-    AddRejects(topology_, exit, bad, job_);
+    AddCountedRejects(topology_, exit, bad, job_, [&] { return RowsIn(input); });
     return arrow::Status::OK();
   }
 
@@ -153,7 +164,7 @@ class NodeRunner {
                           WithMetadata(*decoded.rows, job_.input, decoded.record_of_row));
     BadRows bad(job_.input);
     ARROW_RETURN_NOT_OK(Store(sink, exit, batch, bad));
-    AddRejects(topology_, exit, bad, job_);
+    AddCountedRejects(topology_, exit, bad, job_, [&] { return RowsIn({batch}); });
     return arrow::Status::OK();
   }
 
@@ -203,10 +214,7 @@ arrow::Status RunNodes(const Topology& topology, const std::vector<bool>& ordere
 }
 
 void AddRejects(const Topology& topology, const Job::Exit& exit, BadRows& bad, Job& job) {
-  for (Rejects& rejects : bad.Finish("")) {
-    rejects.node = NameInRejects(topology, topology.entries()[exit.node]);
-    job.rejects.push_back({exit, std::move(rejects)});
-  }
+  AddCountedRejects(topology, exit, bad, job, [&] { return RowsAtSink(job, exit.node); });
 }
 
 }  // namespace tailrace

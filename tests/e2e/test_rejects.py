@@ -16,7 +16,11 @@ from testbed.waiting import wait_until
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
 BROKEN = 'columns = ["id bigint", "v json", "w bigint"]\non_unknown_field = "reject"'
-COMPACTED = {"cleanup.policy": "compact", "min.compaction.lag.ms": "86400000"}
+COMPACTED = {
+    "cleanup.policy": "compact",
+    "min.compaction.lag.ms": "86400000",
+    "max.message.bytes": "2000",
+}
 
 
 def table(name="t", source="s", more=""):
@@ -57,8 +61,10 @@ class Job:
         return self.edit('on_unknown_field = "reject"', "")
 
     def run(self, *records):
-        self.kafka.produce(self.topic, records, config={"enable.idempotence": False})
+        self.kafka.produce(self.topic, records)
         self.tailrace.run("run", self.path, "--until-end")
+        for group in (self.name, f"{self.name}-tables"):
+            self.kafka.wait_for_no_members(group)
         return self
 
     def verb(self, *flags, verb="rejects", **options):
@@ -77,13 +83,7 @@ class Job:
         self.why = " | ".join(each["why"] for each in report["why_kept"])
         return report["replayed"], report["superseded"], report["kept"]
 
-    def settle(self):
-        """Waits until the last commit to the topic of rejects shows."""
-        wait_until(lambda: self.kafka.is_settled(f"{self.name}-rejects"), "the rejects to show")
-        return self
-
     def output(self):
-        wait_until(lambda: self.kafka.is_settled(self.out), "the output to show")
         return self.kafka.read(self.out)
 
 
@@ -104,7 +104,7 @@ def test_it_counts_by_reason_and_shows_contents_as_text(job):
     ours.run(first, *({"id": "word", "v": n} for n in range(5)), {"id": 1, hostile: 1}, {"id": 2})
     job(table("other")).run("another pipeline's")
 
-    shown = ours.settle().shown("-n", "2")
+    shown = ours.shown("-n", "2")
     assert shown["count"] == 14
     in_table, in_topic = shown["stages"]
     assert (in_table["table"], in_topic["topic"]) == ("tailrace_rejects", f"{ours.name}-rejects")
@@ -182,7 +182,6 @@ def test_a_killed_replay_of_a_topic_writes_each_record_once(job, kafka, tailrace
     kafka.create_topic(ours.out)
     job(TOPIC, top, topic=ours.topic).run(*records[:100], "never JSON", *records[100:])
     ours.run().mend()
-    wait_until(lambda: kafka.is_settled(shared), "the rejects to show")
     ours.edit("#commit_rows", "commit_rows = 3")
     for _ in range(2):
         goal = kafka.end_offsets(ours.out)[0] + 10
@@ -194,7 +193,6 @@ def test_a_killed_replay_of_a_topic_writes_each_record_once(job, kafka, tailrace
         )
         replay.kill()
     ours.edit("commit_rows = 3", "").replay()
-    wait_until(lambda: kafka.is_settled(shared), "the rejects to show")
     assert ours.replay() == (0, 0, 1)
     assert [(r.json()["v"], r.key, r.headers, r.timestamp) for r in ours.output()] == [
         (r.value["v"], r.key.encode(), [("h", b"1")], r.timestamp) for r in records
@@ -216,6 +214,7 @@ def test_a_record_goes_only_where_it_has_not_been(job, lake, tailrace):
 
     lake.query("ALTER TABLE s ALTER id DROP NOT NULL")
     running = tailrace.start("run", ours.edit("w::UTINYINT", "(w % 256)::UTINYINT").path)
+    wait_until(lambda: ours.kafka.members(ours.name), "the pipeline to run")
     assert ours.replay() == (3, 0, 0)
     running.stop()
     for name in ("raw", "s", "cast"):
@@ -223,6 +222,9 @@ def test_a_record_goes_only_where_it_has_not_been(job, lake, tailrace):
     assert rows(lake, "id", "twice") == [(1,), (1,), (3,), (3,), (None,), (None,)]
     lake.query("DROP TABLE tailrace_rejects")
     assert ours.run("not JSON").counts() == {("s", "malformed"): 1}
+    ours.edit("source.s", "source.x").edit("FROM s", "FROM x").edit('from = "s"', 'from = "x"')
+    assert ours.edit(table("s", "x"), "").replay() == (0, 0, 1)
+    assert 'no longer has the node "s"' in ours.why
 
 
 def test_what_was_partly_written_or_meets_state_is_kept(job, lake):
@@ -230,12 +232,10 @@ def test_what_was_partly_written_or_meets_state_is_kept(job, lake):
     ours = job(
         view("SELECT n::UTINYINT AS n FROM s") + table(source="v"), source='format = "arrow"'
     )
-    ours.run(*batches).edit("n::UTINYINT", "(n // 100)::UTINYINT")
+    ours.run(*batches).edit("n::UTINYINT AS n FROM s", "(n // 100)::UTINYINT AS n FROM s")
     assert ours.replay() == (1, 0, 1)
     assert "some of them have been written" in ours.why
     assert rows(lake) == [(1,), (4,), (5,)]
-    assert ours.edit("[view.v]", "[view.x]").edit('from = "v"', 'from = "x"').replay() == (0, 0, 1)
-    assert 'no longer has the node "v"' in ours.why
 
     ours = job(view("SELECT id, count(*) AS c FROM s GROUP BY id") + table("raw") + table("c", "v"))
     ours.run({"id": 1}, bad({"id": 1})).mend()
@@ -245,12 +245,20 @@ def test_what_was_partly_written_or_meets_state_is_kept(job, lake):
     assert (rows(lake, "id", "raw"), rows(lake, table="c")) == ([(1,), (1,)], [(1, 1)])
 
 
+def test_a_filter_does_not_hide_that_other_rows_were_written(job, lake):
+    lake.query("CREATE TABLE t (n BIGINT NOT NULL)")
+    ours = job(view("SELECT n FROM s") + table(source="v"), source='format = "arrow"')
+    ours.run(arrow_stream(pa.table({"n": [1, None]}))).edit("FROM s", "FROM s WHERE n NOTNULL")
+    assert (ours.replay(), rows(lake)) == ((0, 0, 1), [(1,)])
+
+
 def test_what_a_reset_reads_again_is_not_replayed_too(job, kafka, lake):
-    ours = job(table() + TOPIC).run(bad({"id": 1}), {"id": 2}, bad({"id": 3})).mend().settle()
+    ours = job(table() + TOPIC).run(bad({"id": 1}), {"id": 2}, bad({"id": 3})).mend()
     kafka.delete_records(ours.topic, 1)
     lake.query("DROP TABLE t")
+    assert "it has been dropped" in ours.verb("--replay", exit_code=1).stderr
     ours.verb("--reset", "earliest", verb="offsets")
-    assert ours.run().settle().replay() == (2, 0, 2)
+    assert ours.run().replay() == (2, 0, 2)
     assert "moved back" in ours.why
     assert rows(lake, "id") == [(1,), (2,), (3,)]
     assert [record.json()["id"] for record in ours.output()] == [2, 2, 3, 1]
@@ -279,8 +287,11 @@ def test_where_it_cannot_tell_the_record_stays(job, kafka, lake):
 
     first = [put(bad({"id": key, "w": 1}), partition=0) for key in (1, 2, 3)]
     ours = job(table("a", more=KEYED), partitions=2)
-    ours.run(*first, put({"id": 1, "w": 2}, partition=1), put({"id": 2, "w": 2}, partition=0))
-    assert replayed(ours, "a") == ((1, 1, 1), [(1, 2), (2, 2), (3, 1)])
+    twice = [put(bad({"id": 4, "w": partition}), partition=partition) for partition in (0, 1)]
+    ours.run(
+        *first, *twice, put({"id": 1, "w": 2}, partition=1), put({"id": 2, "w": 2}, partition=0)
+    )
+    assert replayed(ours, "a") == ((1, 1, 3), [(1, 2), (2, 2), (3, 1)])
     assert "another partition" in ours.why
 
     ours = job(table("b", more=KEYED)).run(*first, tombstone("1"), put({"id": 3, "w": 2}))
@@ -340,16 +351,33 @@ def test_a_change_stream_keeps_its_later_deletes_and_truncates(job, lake):
 def test_a_compacted_topic_keeps_its_later_values_and_needs_the_pipeline_stopped(job, kafka):
     ours = job(TOPIC)
     kafka.create_topic(ours.out, config=COMPACTED)
-    ours.run(*(put(bad({"id": key})) for key in (1, 2, 3)), put({"id": 1}), tombstone("2")).mend()
-    running = ours.settle().tailrace.start("run", ours.path)
+    ours.run(
+        *(put(bad({"id": key})) for key in (1, 2, 3)),
+        put({"id": 1}),
+        tombstone("2"),
+        put(bad({"id": 3, "v": "x" * 3000})),
+    ).mend()
+    running = ours.tailrace.start("run", ours.path)
     kafka.produce(ours.topic, [put({"id": 4})])
-    wait_until(lambda: kafka.group_offsets(ours.name, ours.topic) == {0: 6}, "a commit")
+    wait_until(lambda: kafka.group_offsets(ours.name, ours.topic) == {0: 7}, "a commit")
     assert "Stop every copy" in ours.verb("--replay", exit_code=1).stderr
     running.stop()
-    describe = kafka.admin.describe_consumer_groups
-    wait_until(lambda: not describe([ours.name])[ours.name].result().members, "an empty group")
-    assert ours.replay() == (1, 2, 0)
+    kafka.wait_for_no_members(ours.name)
+    assert ours.replay() == (1, 2, 1)
+    assert ours.counts() == {("k", "too_large"): 1}
     assert [record.key for record in ours.output()] == [b"1", b"2", b"4", b"3"]
+
+
+def test_an_open_transaction_hides_no_letter_of_a_stopped_pipeline(job, kafka, tailrace):
+    ours = job(TOPIC)
+    letters = kafka.create_topic(f"{ours.name}-rejects")
+    with kafka.transaction(commit=False) as dead_copy:
+        dead_copy.produce(letters, ["never committed"])
+        ours.run("not JSON")
+        showing = tailrace.start("rejects", ours.path, "--json")
+        with pytest.raises(TimeoutError):
+            showing.wait(timeout=1)
+    assert json.loads(showing.wait().stdout)["count"] == 1
 
 
 def test_a_connectors_table_is_replayed_and_its_topic_only_shown(sink):

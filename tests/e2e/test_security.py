@@ -257,8 +257,15 @@ def worker(ours):
         return False, process.stderr
     body = {"name": ours.name, "config": json.loads(ours.connector().read_text())}
     address = json.loads(process.stdout)["url"].removeprefix("http://")
-    status, reply = call_api(address, "POST", "/connectors", body | {"initial_state": "STOPPED"})
-    return status == 201, reply.get("message", "") + process.stop().stderr
+    with ThreadPoolExecutor(1) as pool:
+        posted = pool.submit(
+            call_api, address, "POST", "/connectors", body | {"initial_state": "STOPPED"}
+        )
+        # A worker that cannot read its topic says so at once, and its reply takes long.
+        wait_until(lambda: posted.done() or "ACL" in process.stderr, "a reply")
+        status, reply = posted.result() if posted.done() else (None, {})
+        process.kill()
+    return status == 201, reply.get("message", "") + process.stderr
 
 
 # For each kind in the table: the other kinds that its example is too, and the example.
@@ -321,7 +328,7 @@ def test_the_documented_acls_are_enough_and_each_is_needed(broker, client, sourc
     side_by_side(check, [case for case in reversed(cases) if case not in first])
 
 
-def test_access_that_is_taken_away_stops_a_run(broker, client):
+def test_access_that_is_taken_away_is_named_while_running(broker, client):
     source = broker.kafka.create_topic()
     broker.kafka.produce(source, [{"n": 1}])
     broker.set_scram("changed", "SCRAM-SHA-256")
@@ -347,11 +354,13 @@ def test_access_that_is_taken_away_stops_a_run(broker, client):
     broker.revoke("user98", [read])
     broker.revoke("user99", [write])
     broker.set_scram("changed", "SCRAM-SHA-256", "another")
+    runs[2].wait_for_output('as "changed": the broker refuses the login')
     broker.kafka.produce(source, [{"n": 2}])
-    said = [run.wait(exit_code=1).stderr for run in runs]
+    said = [run.wait(exit_code=1).stderr for run in runs[:2]]
     assert re.search(f'topic "{source}".* allows Read', said[0])
     assert re.search(f'topic "{writer.sink}".* allows Write', said[1])
-    assert 'as "changed": the broker refuses the login' in said[2]
+    broker.set_scram("changed", "SCRAM-SHA-256")
+    wait_for_rows(changed.lake, 2)
     assert broker.kafka.group_offsets(writer.name, source) == {0: 1}
 
 

@@ -57,8 +57,6 @@ class LetterBox {
   /// The next letters, up to `kRoundBytes`; none at the end. Settle each in turn and then seal,
   /// before asking again.
   virtual arrow::Result<std::vector<Letter>> NextRound() = 0;
-  /// Whether each partition's letters come in the order of their records.
-  virtual bool is_ordered() const = 0;
 
   /// These settle a letter: as it is, or by putting others in its place, perhaps none.
   virtual void Keep(const Letter& letter) = 0;
@@ -66,6 +64,9 @@ class LetterBox {
 
   /// Null if there is nothing to commit. `positions` are the stage's, with their `rekeyed` marks.
   virtual arrow::Result<std::unique_ptr<Commit>> Seal(const Positions& positions) = 0;
+
+  /// Fails if the stage has written to another table of this name than there is now.
+  virtual arrow::Status CheckSameTable(const std::string& /*table*/) { return arrow::Status::OK(); }
 
   /// Whether anything but this pipeline may have changed rows of `table` since `letter` was
   /// written.

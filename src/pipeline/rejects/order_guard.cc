@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "base/text.h"
 #include "pipeline/rejects/witness.h"
@@ -23,6 +24,7 @@ constexpr const char* kInOtherPartition =
     "another partition has its key too, and nothing says which record is the later";
 constexpr const char* kLaterUnreadable =
     "a record that may be a later one for its key cannot be read, and is not a reject";
+constexpr const char* kLaterLetter = "a later record for its key is a reject too";
 constexpr const char* kLogIsGone =
     "its topic no longer has all the records since, one of which may have changed its key";
 constexpr const char* kPartlySuperseded = "later records have replaced only some of its rows";
@@ -41,6 +43,10 @@ struct Trail {
 struct KeyHistory {
   std::set<std::string> orders;
   std::map<TopicPartition, Trail> trails;
+  /// Of the records that are letters, and so may or may not come to be written.
+  std::map<TopicPartition, Trail> letter_trails;
+  /// The last of those that this replay is not going to write in its turn.
+  std::map<TopicPartition, int64_t> out_of_turn_at;
 };
 
 /// A letter that is to be written at one sink.
@@ -104,7 +110,18 @@ class OrderGuard {
     }
     if (claims_.empty()) return arrow::Status::OK();
     ARROW_RETURN_NOT_OK(ReadTopics());
-    for (Claim& claim : claims_) claim.verdict = Judge(claim);
+    for (Claim& claim : claims_) {
+      for (const Claim::Change& change : claim.changes) {
+        Note(change, claim.letter.offset, *change.history,
+             change.history->letter_trails[claim.letter.origin]);
+      }
+    }
+    for (Claim& claim : claims_) {
+      claim.verdict = Judge(claim);
+      // A topic's letters need not be in their records' order, and an earlier one may follow.
+      for (const Claim::Change& change : claim.changes)
+        NoteOutOfTurn(claim.letter.origin, claim.letter.offset, *change.history);
+    }
     return arrow::Status::OK();
   }
 
@@ -205,7 +222,7 @@ class OrderGuard {
         is_pending |= claim.is_in_log;
       }
       // It has not been written, and will be in its turn.
-      if (is_pending && guarded_.box.is_ordered() && sinks_.size() == 1) continue;
+      if (is_pending && sinks_.size() == 1) continue;
       ARROW_RETURN_NOT_OK(ReadPiece(lane, batch.Slice(start, end - start), is_letter, facts));
     }
     return arrow::Status::OK();
@@ -220,7 +237,10 @@ class OrderGuard {
     witness_.on_change = [&](const std::string& target, std::string_view key, auto& describe) {
       auto& keys = histories_[target];
       const auto history = keys.find(key);
-      if (history != keys.end()) Note(describe(), piece.origin(), at, history->second);
+      if (history == keys.end()) return;
+      KeyHistory& known = history->second;
+      Note(describe(), at, known, (is_letter ? known.letter_trails : known.trails)[piece.origin()]);
+      if (is_letter) NoteOutOfTurn(piece.origin(), at, known);
     };
     return lane.Process(piece, [&](Job& job) {
       Position position;
@@ -238,9 +258,12 @@ class OrderGuard {
     });
   }
 
-  static void Note(const KeyChange& change, const TopicPartition& partition, int64_t at,
-                   KeyHistory& history) {
-    Trail& trail = history.trails[partition];
+  static void NoteOutOfTurn(const TopicPartition& partition, int64_t at, KeyHistory& history) {
+    int64_t& last = history.out_of_turn_at.try_emplace(partition, at).first->second;
+    last = std::max(last, at);
+  }
+
+  static void Note(const KeyChange& change, int64_t at, const KeyHistory& history, Trail& trail) {
     (change.deletes ? trail.deleted_at : trail.set_at) = at;
     if (change.deletes) return;
     if (history.orders.contains(change.order)) trail.order_at[change.order] = at;
@@ -295,10 +318,17 @@ class OrderGuard {
       }
       if (change.deletes) return Hold(kMergesWithLater);
     }
-    for (const auto& [partition, trail] : trails) {
-      const bool order_decides = has_order && !change.deletes && trail.deleted_at == kNever &&
-                                 !trail.was_set_in_part && !trail.order_at.contains(change.order);
-      if (partition != letter.origin && !order_decides) return Hold(kInOtherPartition);
+    const auto& out_of_turn_at = change.history->out_of_turn_at;
+    if (out_of_turn_at.contains(letter.origin) &&
+        out_of_turn_at.at(letter.origin) > letter.offset) {
+      return Hold(kLaterLetter);
+    }
+    for (const auto* some : {&trails, &std::as_const(change.history->letter_trails)}) {
+      for (const auto& [partition, trail] : *some) {
+        const bool order_decides = has_order && !change.deletes && trail.deleted_at == kNever &&
+                                   !trail.was_set_in_part && !trail.order_at.contains(change.order);
+        if (partition != letter.origin && !order_decides) return Hold(kInOtherPartition);
+      }
     }
     return {};
   }

@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <charconv>
 #include <ranges>
 #include <set>
 
-#include <arrow/record_batch.h>
 #include <fmt/format.h>
 
 #include "base/text.h"
@@ -12,9 +10,9 @@
 #include "pipeline/rejects/witness.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
-#include "tailrace/record/metadata.h"
 #include "topology/graph.h"
 #include "topology/keyed_feed.h"
+#include "topology/row_counts.h"
 
 namespace tailrace {
 namespace rejects {
@@ -37,14 +35,6 @@ struct Refusal {
   std::string_view reason;
   std::string_view detail;
 };
-
-/// How many of its record's rows a letter stands for. `BadRows` says so if there were several.
-int64_t RowsRefused(const Letter& letter) {
-  int64_t rows = 1;
-  const std::string_view detail = letter.detail;
-  const auto* end = std::from_chars(detail.begin(), detail.end(), rows).ptr;
-  return std::string_view(end, detail.end()).starts_with(" of its rows were bad") ? rows : 1;
-}
 
 std::vector<int> EndsToWrite(const Case& each) {
   std::vector<int> ends;
@@ -187,6 +177,8 @@ class Replayer {
       routed.why_kept = kMeetsState;
     } else if (letter.offset < 0) {
       routed.why_kept = "it is a result, which comes from no single record";
+    } else if (letter.detail.starts_with(kPartlyRefusedMark)) {
+      routed.why_kept = kPartlyWritten;
     } else if (routed.node < 0) {
       routed.why_kept = "the pipeline no longer has the node " + Quoted(letter.node);
     } else if (!routes_.SourceOf(routed.node, letter.origin.topic)) {
@@ -202,7 +194,8 @@ class Replayer {
     return routed;
   }
 
-  /// A node that refuses some of a record's rows passes the others on, and nothing says which.
+  /// A record that now brings its node more rows than were refused, or that is refused before it
+  /// gets there, may have other rows that were written, or that have letters of their own.
   arrow::Status KeepPartlyWritten(std::span<Case> cases) {
     Witness witness(stage_.to_lake ? &box_->committer() : nullptr);
     std::map<int, Lane> probes;
@@ -226,9 +219,10 @@ class Replayer {
           run.by_offset.at(offset)->why_kept = why;
           run.by_offset.at(offset)->verdicts.clear();
         };
-        for (const auto& [offset, rows] : CountRows(job)) {
+        for (const auto& [offset, rows] :
+             RowsAtSink(job, job.tables.empty() ? -1 : job.tables[0].node)) {
           if (rows > 1 && run.by_offset.contains(offset) &&
-              rows != RowsRefused(*run.by_offset.at(offset)->letter)) {
+              rows != RowsRefused(run.by_offset.at(offset)->letter->detail)) {
             keep(offset, kPartlyWritten);
           }
         }
@@ -242,22 +236,6 @@ class Replayer {
       }));
     }
     return arrow::Status::OK();
-  }
-
-  /// How many rows each record has brought to the job's tables, by offset.
-  static std::map<int64_t, int64_t> CountRows(const Job& job) {
-    std::map<int64_t, int64_t> rows;
-    for (const Job::TableRows& output : job.tables) {
-      if (!output.traced) {
-        for (const int32_t record : output.feed->decoded.record_of_row) {
-          ++rows[job.input[record].offset];
-        }
-      } else if (const auto offsets = std::dynamic_pointer_cast<arrow::Int64Array>(
-                     output.traced->GetColumnByName(std::string(kOffsetColumn)))) {
-        for (const auto offset : *offsets) ++rows[offset.value_or(kNoOffset)];
-      }
-    }
-    return rows;
   }
 
   arrow::Status Write(std::span<Case> cases) {
@@ -282,6 +260,10 @@ class Replayer {
   arrow::Status WriteRun(const LetterRun& run) {
     auto next = run.cases.begin();
     if (!run.records.empty()) {
+      for (const int end : run.ends) {
+        if (!RoleOf<TableSink>(routes_.entry(end))) continue;
+        ARROW_RETURN_NOT_OK(box_->CheckSameTable(routes_.TableOf(end, run.records.origin().topic)));
+      }
       const std::pair way(run.node, run.ends);
       if (!lanes_.contains(way)) {
         ARROW_ASSIGN_OR_RAISE(Lane lane,

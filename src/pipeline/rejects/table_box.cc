@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include <arrow/array/array_nested.h>
@@ -16,6 +17,7 @@
 #include "lake/catalog.h"
 #include "lake/live_rows.h"
 #include "lake/reject_rows.h"
+#include "lake/stage_store.h"
 #include "pipeline/rejects/letter_box.h"
 #include "tailrace/base/status.h"
 #include "tailrace/runtime/lake_committer.h"
@@ -123,6 +125,7 @@ class TableBox final : public LetterBox {
     settled_.clear();
     successors_.clear();
     others_.clear();
+    checked_.clear();
     after_.reset();
     has_more_ = true;
     // Every commit checks these claims: on the stage's own partitions, or on a stand-in.
@@ -134,7 +137,6 @@ class TableBox final : public LetterBox {
   }
 
   Committer& committer() override { return *committer_; }
-  bool is_ordered() const override { return true; }
 
   arrow::Result<std::vector<Letter>> NextRound() override {
     std::vector<Letter> round;
@@ -180,6 +182,15 @@ class TableBox final : public LetterBox {
     ARROW_RETURN_NOT_OK(Change(std::exchange(settled_, {}), /*deletes=*/true));
     ARROW_RETURN_NOT_OK(Change(std::exchange(successors_, {}), /*deletes=*/false));
     return committer_->Seal(alone_ ? positions : Lock());
+  }
+
+  arrow::Status CheckSameTable(const std::string& table) override {
+    if (!checked_.insert(table).second) return arrow::Status::OK();
+    ARROW_ASSIGN_OR_RAISE(lake::Transaction transaction, catalog_->Read());
+    ARROW_ASSIGN_OR_RAISE(const auto found,
+                          lake::FindTable(transaction, catalog_->data_path(), table));
+    return At("table " + Quoted(table),
+              lake::StageStore(name_, stage_.name).CheckSameTable(transaction, table, found));
   }
 
   arrow::Result<bool> ChangedByOthers(const std::string& table, const Letter& letter) override {
@@ -300,6 +311,7 @@ class TableBox final : public LetterBox {
   std::vector<Letter> settled_;
   std::vector<Letter> successors_;
   std::map<std::string, Moment> others_;
+  std::set<std::string> checked_;
 };
 
 }  // namespace

@@ -147,7 +147,6 @@ class TopicBox final : public LetterBox {
   }
 
   Committer& committer() override { return *clients_.committer; }
-  bool is_ordered() const override { return false; }
 
   arrow::Result<std::vector<Letter>> NextRound() override {
     std::vector<Letter> round;
@@ -232,10 +231,15 @@ class TopicBox final : public LetterBox {
     for (int64_t& start : std::views::values(starts)) {
       start = std::max(start, NumberOr(progress_.state, 0));
     }
-    return Scan(pipeline_.spec.kafka, cluster(), starts, ends_, kOwnNames, pipeline_.spec.name,
-                [&](Letter letter) {
-                  return letter.place < progress_.next_offset || visit(std::move(letter));
-                });
+    const PipelineSpec& spec = pipeline_.spec;
+    ARROW_ASSIGN_OR_RAISE(auto reader,
+                          TopicReader::Open(spec.kafka, cluster(), spec.name, starts, ends_));
+    // The transaction that a killed copy has left open hides the letters that came after it.
+    ARROW_ASSIGN_OR_RAISE(const bool is_running, pipeline_.IsRunning(stage_));
+    if (!is_running) reader.WaitForTransactions();
+    return Scan(reader, {kOwnNames, spec.name}, [&](Letter letter) {
+      return letter.place < progress_.next_offset || visit(std::move(letter));
+    });
   }
 
   static arrow::Status ForEachOfConnector(const Connector& connector, const Visitor& visit) {
@@ -246,14 +250,12 @@ class TopicBox final : public LetterBox {
     const std::vector<TopicPartition> partitions = PartitionsOf(topics);
     ARROW_ASSIGN_OR_RAISE(const Offsets starts, cluster->OffsetsAt(partitions, kEarliestTime));
     ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster->OffsetsAt(partitions, kLatestTime));
-    return Scan(client, *cluster, starts, ends, kConnectsNames, connector.name, visit);
+    ARROW_ASSIGN_OR_RAISE(auto reader,
+                          TopicReader::Open(client, *cluster, connector.name, starts, ends));
+    return Scan(reader, {kConnectsNames, connector.name}, visit);
   }
 
-  static arrow::Status Scan(const ClientOptions& client, Cluster& cluster, const Offsets& starts,
-                            const Offsets& ends, const ContextNames& names,
-                            const std::string& pipeline, const Visitor& visit) {
-    ARROW_ASSIGN_OR_RAISE(auto reader, TopicReader::Open(client, cluster, pipeline, starts, ends));
-    LetterParser parser(names, pipeline);
+  static arrow::Status Scan(TopicReader& reader, LetterParser parser, const Visitor& visit) {
     while (!reader.done()) {
       ARROW_ASSIGN_OR_RAISE(const std::vector<Records> batches, reader.Next());
       for (const Records& batch : batches) {
