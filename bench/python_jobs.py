@@ -23,7 +23,13 @@ from testbed.lake import Lake, connect_duckdb
 from testbed.program import BUILD, ROOT
 from testbed.registry import StubRegistry
 
-OUR_SIDE = ("env", f"PYTHONPATH={BUILD / 'python'}", sys.executable, "-m", "bench.python_sides")
+OUR_SIDE = (
+    "/usr/bin/env",
+    f"PYTHONPATH={BUILD / 'python'}",
+    sys.executable,
+    "-m",
+    "bench.python_sides",
+)
 PLAIN_PYTHON = (sys.executable, "-m", "bench.peers.plain_python")
 QUIX = (SHARE / "quix" / "bin" / "python", ROOT / "bench" / "peers" / "quix" / "filter.py")
 

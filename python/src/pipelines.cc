@@ -3,8 +3,10 @@
 #include <stop_token>
 
 #include <arrow/record_batch.h>
+#include <cxxabi.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <unistd.h>
 
 #include "base/briefly.h"
 #include "cli/serving.h"
@@ -19,12 +21,27 @@
 namespace tailrace::python {
 namespace {
 
+/// Lets one of the library's threads keep its Python state, and so its `threading.local` values,
+/// from one call to the next.
+struct KeptThreadState {
+  KeptThreadState() { PyGILState_Ensure(); }
+  KeptThreadState(const KeptThreadState&) = delete;
+  ~KeptThreadState() {
+    if (const WithGil gil; gil) PyGILState_Release(PyGILState_LOCKED);
+  }
+};
+
+/// Needs the GIL.
+void KeepThreadState() { static thread_local const KeptThreadState kept; }
+
 /// Runs `call`, which uses Python, on any thread. The package raises `RowsFailed` for what may be
 /// blamed on rows; it keeps any other exception, to raise it once the work has stopped.
 template <typename Call>
 auto InPython(Call call) -> decltype(call()) {
+  const bool is_new_thread = PyGILState_GetThisThreadState() == nullptr;
   const WithGil gil;
   if (!gil) return ConfigFault("Python is shutting down");
+  if (is_new_thread) KeepThreadState();
   try {
     return call();
   } catch (nb::python_error& error) {
@@ -34,6 +51,9 @@ auto InPython(Call call) -> decltype(call()) {
     return arrow::Status::Invalid(Redact(nb::cast<std::string>(error.value().attr("detail"))));
   } catch (const std::exception& error) {
     return ConfigFault(error.what());
+  } catch (const abi::__forced_unwind&) {
+    // Python 3.12 ends a thread that is still in an operator at its exit.
+    while (true) pause();
   }
 }
 

@@ -1,5 +1,6 @@
 // `read` and `write`.
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <future>
@@ -15,34 +16,66 @@
 namespace tailrace::python {
 namespace {
 
-/// Counts Ctrl-C for the threads that Python does not tell, and then lets Python handle it.
+/// Counts Ctrl-C for the threads that Python does not tell, and passes it on to the handler that
+/// was in force, which may be another library's.
 class Interrupts {
  public:
-  static void NotePythonsHandler() { sigaction(SIGINT, nullptr, &pythons_); }
-
-  /// Does nothing if someone else's handler is in force, or none.
+  /// Needs the GIL. Does nothing if the signal has no handler.
   static void Watch() {
+    // One for each handler met, since whoever replaces ours may call it or put it back later.
+    constexpr std::array kOurs = {Handle<0>, Handle<1>, Handle<2>, Handle<3>};
     struct sigaction now{};
     sigaction(SIGINT, nullptr, &now);
-    if (now.sa_handler != pythons_.sa_handler || now.sa_handler == SIG_DFL ||
-        now.sa_handler == SIG_IGN || (now.sa_flags & SA_SIGINFO) != 0) {
+    if (now.sa_handler == SIG_DFL || now.sa_handler == SIG_IGN ||
+        std::ranges::contains(kOurs, now.sa_sigaction)) {
       return;
     }
-    now.sa_handler = [](int number) {
-      ++count_;
-      pythons_.sa_handler(number);
-    };
-    sigaction(SIGINT, &now, nullptr);
+    for (size_t index = 0; index < kOurs.size(); ++index) {
+      if (!theirs_[index].sa_handler) theirs_[index] = now;
+      if (theirs_[index].sa_handler != now.sa_handler) continue;
+      now.sa_sigaction = kOurs[index];
+      now.sa_flags |= SA_SIGINFO;
+      sigaction(SIGINT, &now, nullptr);
+      return;
+    }
   }
 
   static int count() { return count_; }
 
  private:
-  static inline struct sigaction pythons_{};
+  template <int kIndex>
+  static void Handle(int number, siginfo_t* info, void* context) {
+    ++count_;
+    const struct sigaction& next = theirs_[kIndex];
+    (next.sa_flags & SA_SIGINFO) != 0 ? next.sa_sigaction(number, info, context)
+                                      : next.sa_handler(number);
+  }
+
+  static inline std::array<struct sigaction, 4> theirs_{};
   static inline std::atomic<int> count_ = 0;
 };
 
 bool IsPythonThread() { return PyGILState_GetThisThreadState() != nullptr; }
+
+/// Calls `work` without the GIL, whether or not this thread has it.
+template <typename Work>
+arrow::Status Freely(Work work) {
+  if (!IsPythonThread()) return Catching(work);
+  const WithGil gil;
+  if (!gil) return arrow::Status::Cancelled("Python is shutting down");
+  const WithoutGil unlocked;
+  return Catching(work);
+}
+
+/// Has the main thread raise `exception`, whose reference it takes, when it next runs Python.
+void RaiseSoon(PyObject* exception) {
+  const auto raise = [](void* pending) {
+    const nb::object own = nb::steal(static_cast<PyObject*>(pending));
+    PyErr_SetObject(own.type().ptr(), own.ptr());
+    return -1;
+  };
+  Py_AddPendingCall(raise, exception);
+}
 
 struct Scan {
   std::shared_ptr<TopicScan> scan;
@@ -68,13 +101,7 @@ class PulledPass final : public arrow::RecordBatchReader {
   arrow::Status ReadNext(std::shared_ptr<arrow::RecordBatch>* batch) override {
     batch->reset();
     if (!pass_) return failure_;
-    failure_ = Catching([&] {
-      if (!IsPythonThread()) return Pull(*batch);
-      const WithGil gil;
-      if (!gil) return arrow::Status::Cancelled("Python is shutting down");
-      const WithoutGil unlocked;
-      return Pull(*batch);
-    });
+    failure_ = Freely([&] { return Pull(*batch); });
     if (!*batch) Finish();
     // Readers show a detail's text, which the message has already.
     return failure_ = failure_.ok() ? failure_
@@ -85,13 +112,11 @@ class PulledPass final : public arrow::RecordBatchReader {
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::milliseconds kReportEvery{100};
 
-  static arrow::Status Interrupted() { return arrow::Status::Cancelled("Ctrl-C ended the read"); }
-
   arrow::Status Pull(std::shared_ptr<arrow::RecordBatch>& batch) {
     while (!batch && !pass_->done() && !*scan_.closed) {
       if (IsInterpreterClosed()) return arrow::Status::Cancelled("Python is shutting down");
       if (scan_.scan->follows() && !IsPythonThread() && Interrupts::count() != interrupts_) {
-        return Interrupted();
+        return arrow::Status::Cancelled("Ctrl-C ended the read");
       }
       if (Clock::now() > report_at_) ARROW_RETURN_NOT_OK(Report(report_, /*finished=*/false));
       ARROW_ASSIGN_OR_RAISE(batch, pass_->Next());
@@ -103,34 +128,44 @@ class PulledPass final : public arrow::RecordBatchReader {
 
   void Finish() {
     if (!pass_) return;
+    ARROW_UNUSED(Freely([&] {
+      pass_.reset();
+      return arrow::Status::OK();
+    }));
     pass_.reset();
     failure_ &= Report(std::move(report_), /*finished=*/true);
-    // The reader turns our failure into an exception of its own, so have Python raise it again.
-    if (IsPythonThread() && failure_ == Interrupted()) PyErr_SetInterrupt();
+    // The reader turns our failure into an exception of its own, which would hide this one.
+    if (from_signal_) RaiseSoon(from_signal_);
   }
 
   /// A thread of another library may be awaited by one that holds the GIL, so it never takes that
   /// itself. It has a new thread do so, and waits only briefly.
   arrow::Status Report(Shared report, bool finished) {
     report_at_ = Clock::now() + kReportEvery;
-    auto call = [report = std::move(report), read = read_, expected = expected_, finished] mutable {
+    // Returns a reference to what was raised, if anything was.
+    auto call = [report = std::move(report), read = read_, expected = expected_,
+                 finished] mutable -> PyObject* {
       const WithGil gil;
-      if (!gil) return arrow::Status::OK();
+      if (!gil) return nullptr;
       const nb::error_scope pending;  // A stream may be released while an exception is on its way.
       try {
         (*std::exchange(report, nullptr))(read, expected, finished);
-        return arrow::Status::OK();
+        return nullptr;
       } catch (nb::python_error& error) {
-        return error.matches(PyExc_KeyboardInterrupt) ? Interrupted()
-                                                      : arrow::Status::Cancelled(error.what());
+        return error.value().inc_ref().ptr();
       }
     };
-    if (IsPythonThread()) return call();
+    if (IsPythonThread()) {
+      PyObject* raised = call();
+      if (!raised) return arrow::Status::OK();
+      if (!from_signal_) from_signal_ = raised;
+      return arrow::Status::Cancelled("the read was interrupted");
+    }
     const auto is_busy = [&](std::chrono::milliseconds wait) {
       return helper_.valid() && helper_.wait_for(wait) != std::future_status::ready;
     };
     if (!finished && is_busy({})) return arrow::Status::OK();
-    std::packaged_task<arrow::Status()> task(std::move(call));
+    std::packaged_task<PyObject*()> task(std::move(call));
     helper_ = task.get_future();
     std::thread(std::move(task)).detach();
     if (finished) is_busy(kReportEvery);
@@ -145,8 +180,10 @@ class PulledPass final : public arrow::RecordBatchReader {
   const int interrupts_ = Interrupts::count();
   int64_t read_ = 0;
   Clock::time_point report_at_;
-  std::future<arrow::Status> helper_;
+  std::future<PyObject*> helper_;
   arrow::Status failure_;
+  /// What a signal's handler raised within a report.
+  PyObject* from_signal_ = nullptr;
 };
 
 std::shared_ptr<arrow::Schema> SchemaOfScan(const Scan& self) {
@@ -224,7 +261,6 @@ void BindSenders(nb::module_& module) {
 }  // namespace
 
 void BindTopics(nb::module_& module) {
-  Interrupts::NotePythonsHandler();
   BindScans(module);
   BindSenders(module);
 }

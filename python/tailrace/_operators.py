@@ -1,9 +1,8 @@
 """Users' operators, in the form that the library calls them."""
 
-import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -60,12 +59,10 @@ class Caller:
     node: str
     blames_rows: bool
     failures: Failures
-    turn: Any
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         try:
-            with self.turn:
-                return function(*arguments)
+            return function(*arguments)
         except BaseException as error:
             self._keep(error)
             raise
@@ -74,15 +71,14 @@ class Caller:
         self, function: Callable[[pa.RecordBatch], object], batch: pa.RecordBatch, optional: bool
     ) -> list[pa.RecordBatch]:
         try:
-            with self.turn:
-                if self.failures.kept:
-                    raise RuntimeError("the run is stopping")
-                result = function(batch)
-                if result is None and optional:
-                    return []
-                if opened := open_data(result):
-                    return list(opened[1])
-                raise expected(f"what {self.node!r} returns", ARROW_DATA, result)
+            if self.failures.kept:
+                raise RuntimeError("the run is stopping")
+            result = function(batch)
+            if result is None and optional:
+                return []
+            if opened := open_data(result):
+                return list(opened[1])
+            raise expected(f"what {self.node!r} returns", ARROW_DATA, result)
         except BaseException as error:
             of_rows = isinstance(error, Exception) and not isinstance(
                 error, ConfigError | MemoryError | UnavailableError
@@ -98,10 +94,6 @@ class Caller:
         if not self.failures.kept:
             self.failures.kept.append(error)
             error.add_note(f"In the operator {self.node!r}. Nothing of its batch was committed.")
-
-
-def make_caller(node: str, blames_rows: bool, failures: Failures, concurrent: bool) -> Caller:
-    return Caller(node, blames_rows, failures, nullcontext() if concurrent else threading.Lock())
 
 
 class Instance:

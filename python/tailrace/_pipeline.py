@@ -23,7 +23,7 @@ from ._keywords import (
     spell,
     to_toml,
 )
-from ._operators import Failures, Instance, MapFunction, StatefulOperator, make_caller
+from ._operators import Caller, Failures, Instance, MapFunction, StatefulOperator
 from ._report import Reporter
 from ._results import Results, Summary
 from ._running import Run
@@ -244,10 +244,17 @@ class Stream:
         """
         if not callable(function):
             raise expected("map_batches", "a function that takes a pyarrow.RecordBatch", function)
-        keys = to_toml({"columns": columns, "unchanged": unchanged, "on_bad_record": on_bad_record})
+        keys = to_toml(
+            {
+                "columns": columns,
+                "unchanged": unchanged,
+                "on_bad_record": on_bad_record,
+                "concurrent": concurrent,
+            }
+        )
 
         def link(recipe: _core.Recipe, failures: Failures, node: str) -> None:
-            caller = make_caller(node, _core.blames_rows(keys), failures, concurrent)
+            caller = Caller(node, _core.blames_rows(keys), failures)
             recipe.add_map(node, self.name, keys, partial(caller.process, function, optional=False))
 
         return self._step(name, _name_of(function), {}, link)
@@ -280,7 +287,7 @@ class Stream:
         )
 
         def link(recipe: _core.Recipe, failures: Failures, node: str) -> None:
-            caller = make_caller(node, _core.blames_rows(keys), failures, concurrent=False)
+            caller = Caller(node, _core.blames_rows(keys), failures)
             recipe.add_stateful(node, self.name, keys, partial(Instance, caller, factory))
 
         return self._step(name, _name_of(factory), {}, link)

@@ -58,6 +58,9 @@ class Run:
                 try:
                     if thread.ident is not None:
                         self._watch(report)
+                except BaseException as again:
+                    again.add_note("The run is still stopping, so its last commit may not be made.")
+                    raise
                 finally:
                     report.close()
                 # A commit that fails matters more than the signal that asked for it.

@@ -5,6 +5,7 @@
 
 #include <arrow/array/util.h>
 #include <arrow/buffer.h>
+#include <arrow/device.h>
 #include <arrow/record_batch.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -73,6 +74,9 @@ class CodeCaller {
 
   arrow::Result<arrow::RecordBatchVector> Call(
       const CodeView::Step& step, const std::shared_ptr<arrow::RecordBatch>& input) const {
+    // Held until the results are copied, as the code may write to their memory in its next call.
+    std::unique_lock turn(*code_->turn, std::defer_lock);
+    if (!code_->spec.concurrent) turn.lock();
     ARROW_ASSIGN_OR_RAISE(arrow::RecordBatchVector results, step(input));
     std::erase_if(results, [](const auto& result) { return result->num_rows() == 0; });
     for (auto& result : results) {
@@ -147,7 +151,8 @@ class CodeCaller {
     }
     std::shared_ptr<arrow::ArrayData> column = result.column_data(index);
     const int given = input.schema()->GetFieldIndex(field->name());
-    if (given >= 0 && IsSameMemory(*column, *input.column_data(given))) {
+    const bool is_ours = given >= 0 && IsSameMemory(*column, *input.column_data(given));
+    if (is_ours) {
       column = input.column_data(given);
     } else if (const arrow::Status valid = result.column(index)->ValidateFull(); !valid.ok()) {
       return ConfigFault(fmt::format("the column {} that it returned is not valid: {}",
@@ -174,7 +179,8 @@ class CodeCaller {
       column = (*fitted)->data();
     }
     if (!field->nullable() && column->GetNullCount() > 0) return misfit("null", true);
-    return column;
+    if (is_ours) return column;
+    return column->CopyTo(arrow::default_cpu_memory_manager());
   }
 
   std::shared_ptr<const CodeView> code_;

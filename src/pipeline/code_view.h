@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,8 @@ struct CodeSpec {
   std::vector<std::string> unchanged;
   /// Unset, or `kFail`, makes every failure stop the run.
   std::optional<BadRecordPolicy> on_bad_record;
+  /// Otherwise the code gets one batch at a time.
+  bool concurrent = false;
 
   // For a view with state.
   std::vector<std::string> reads;
@@ -34,7 +37,7 @@ struct CodeSpec {
 };
 
 /// A view that another language computes. Its results may come from any Arrow library, so they are
-/// validated, and given the types that the rest of a pipeline works with.
+/// validated, copied, and given the types that the rest of a pipeline works with.
 struct CodeView {
   /// Fails as `Processor::Process` does.
   using Step = std::function<arrow::Result<arrow::RecordBatchVector>(
@@ -51,6 +54,7 @@ struct CodeView {
   /// Just one of these is set.
   Step map;
   std::function<arrow::Result<Instance>()> instantiate;
+  std::shared_ptr<std::mutex> turn = std::make_shared<std::mutex>();
 };
 
 struct CodePlace {

@@ -78,6 +78,7 @@ struct Keys<CodeSpec> {
     visit("columns", &CodeSpec::columns);
     visit("unchanged", &CodeSpec::unchanged);
     visit("on_bad_record", &CodeSpec::on_bad_record);
+    visit("concurrent", &CodeSpec::concurrent);
     visit("reads", &CodeSpec::reads);
     visit("partition_by", &CodeSpec::partition_by);
     visit("version", &CodeSpec::version);

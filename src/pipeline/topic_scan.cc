@@ -7,6 +7,7 @@
 
 #include "base/briefly.h"
 #include "base/count.h"
+#include "base/replace.h"
 #include "base/text.h"
 #include "pipeline/codecs.h"
 #include "pipeline/sample.h"
@@ -40,6 +41,17 @@ std::string DeclarationOf(const arrow::Field& field) {
   return SqlName(std::string(PayloadName(field.name()))) + " " + SqlTypeName(*field.type());
 }
 
+/// A name that would read as a declaration is written in double quotes.
+std::string WithoutQuotes(const std::string& name) {
+  if (name.size() < 2 || name.front() != '"' || name.back() != '"') return name;
+  return ReplaceAll(name.substr(1, name.size() - 2), "\"\"", "\"");
+}
+
+bool HasStruct(const arrow::DataType& type) {
+  return type.id() == arrow::Type::STRUCT ||
+         std::ranges::any_of(type.fields(), [](auto& child) { return HasStruct(*child->type()); });
+}
+
 }  // namespace
 
 bool DeclaresAll(const std::vector<std::string>& columns) {
@@ -49,10 +61,13 @@ bool DeclaresAll(const std::vector<std::string>& columns) {
 arrow::Result<std::shared_ptr<TopicScan>> TopicScan::Open(ScanSpec spec) {
   std::shared_ptr<TopicScan> scan(new TopicScan(std::move(spec)));
   ScanSpec& own = scan->spec_;
+  for (const std::string& item : own.columns) {
+    if (ParseColumn(item).ok()) scan->declarations_.push_back(Lower(item));
+  }
   if (!DeclaresAll(own.columns)) {
     for (const std::string& item : std::exchange(own.columns, {})) {
       const auto declared = ParseColumn(item);
-      scan->chosen_.push_back(declared.ok() ? (*declared)->name() : item);
+      scan->chosen_.push_back(declared.ok() ? (*declared)->name() : WithoutQuotes(item));
       if (declared.ok()) own.column_types.push_back(item);
     }
   }
@@ -147,7 +162,9 @@ arrow::Status TopicScan::Settle() {
 /// Declares the chosen columns with the types that were inferred, so that no other is decoded.
 arrow::Status TopicScan::Choose() {
   const auto all = WithMetadata(*decoded_);
+  for (const auto& field : decoded_->fields()) ARROW_RETURN_NOT_OK(CheckUnambiguous(field->name()));
   SourceSpec source = spec_;
+  bool may_gain_fields = false;
   for (const std::string& name : chosen_) {
     if (std::ranges::count(chosen_, Lower(name), Lower) > 1) {
       return ConfigFault("columns: " + Quoted(name) + " is named twice. Remove one");
@@ -161,13 +178,24 @@ arrow::Status TopicScan::Choose() {
     }
     const arrow::Field& field = *all->field(index);
     if (IsMetadataColumn(name) || field.name() == kRescuedColumn) continue;
+    may_gain_fields |=
+        HasStruct(*field.type()) && !decoder_->columns()->GetFieldByName(field.name());
     source.columns.push_back(DeclarationOf(field) + (field.nullable() ? "" : " not null"));
   }
-  if (source.columns.empty() || !decoder_->grows()) return arrow::Status::OK();
+  // A declared struct would pass over a new field in silence.
+  if (chosen_.empty() || !decoder_->grows() || may_gain_fields) return arrow::Status::OK();
+  if (source.columns.empty()) source.columns = {"\"only metadata is chosen\" varchar"};
   source.column_types.clear();
   ARROW_ASSIGN_OR_RAISE(decoder_, DecoderFor(source, registry_));
   decoded_ = decoder_->columns();
   return arrow::Status::OK();
+}
+
+arrow::Status TopicScan::CheckUnambiguous(const std::string& field) const {
+  if (!std::ranges::contains(declarations_, Lower(field))) return arrow::Status::OK();
+  return ConfigFault(fmt::format(
+      "columns: {} reads as a name and a type, but is also a field's name. Write it as '{}'",
+      Quoted(field), Printable(SqlName(field))));
 }
 
 TopicScan::Pass::~Pass() {
@@ -229,8 +257,7 @@ std::string TopicScan::Pass::Explain(const Records& records, const Faults& fault
     const auto known = scan_->decoded_->GetFieldByName(field->name());
     if (known ? known->type()->Equals(field->type()) : field->name() == kRescuedColumn) continue;
     why = fmt::format(
-        "field {} {}, after the stream's columns were fixed. Read again with column_types=[{}], or "
-        "choose `columns`",
+        "field {} {}, after the stream's columns were fixed. Read again with column_types=[{}]",
         Quoted(PayloadName(field->name())), known ? "needs a wider type" : "first appears here",
         Quoted(DeclarationOf(*field)));
     break;
@@ -244,6 +271,9 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> TopicScan::Pass::Decode(const
   const TopicScan& scan = *scan_;
   ARROW_ASSIGN_OR_RAISE(const Decoded decoded,
                         scan.decoder_->Decode(records, scan.decoded_, Growth::kSettled));
+  for (const auto& [field, values] : decoded.ignored_fields) {
+    ARROW_RETURN_NOT_OK(scan.CheckUnambiguous(field));
+  }
   int64_t count = decoded.rows->num_rows();
   for (const auto& fault : decoded.faults) {
     if (scan.spec_.on_bad_record != OnBadRecord::kSkip) {

@@ -48,6 +48,8 @@ class TopicScan {
   arrow::Status Settle();
   arrow::Result<std::vector<Records>> Sample();
   arrow::Status Choose();
+  /// Fails if an item of `columns`, such as `order date`, may have meant this field.
+  arrow::Status CheckUnambiguous(const std::string& field) const;
 
   ScanSpec spec_;
   std::shared_ptr<Registry> registry_;
@@ -55,6 +57,8 @@ class TopicScan {
   TopicRange range_;
   /// The columns to give, if `columns` has bare names.
   std::vector<std::string> chosen_;
+  /// The items of `columns` that have a type, in lower case.
+  std::vector<std::string> declarations_;
   Waiter waiter_;
 
   std::mutex mutex_;  // Guards what follows, which no longer changes once `schema_` is set.

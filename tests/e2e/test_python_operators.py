@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import get_type_hints
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -156,6 +157,18 @@ def test_dicts_are_piped_in_the_sources_format_with_no_registry(format):
     driver.pipe("in", NUMBERS)
 
     assert driver.topic("out")["n"].to_pylist() == [2, 1, 4]
+
+
+def test_an_operator_may_reuse_its_buffers():
+    buffer = np.zeros(1, dtype="int64")
+
+    def double(batch):
+        return batch.append_column("twice", pa.array(np.multiply(batch["n"], 2, out=buffer)))
+
+    driver = mapping(double)
+    for record in NUMBERS:
+        driver.pipe("in", [record])
+    assert driver.table("out")["twice"].to_pylist() == [2, 0, 6]
 
 
 def test_an_operators_policy_is_its_own():

@@ -5,6 +5,7 @@ import json
 import random
 import signal
 import threading
+import time
 from collections import Counter
 
 import pyarrow.compute as pc
@@ -72,6 +73,25 @@ def test_an_exception_stops_the_run_or_makes_rejects(kafka, lake, caplog):
     assert (node, offset) == ("invert", 1)
     assert detail.startswith("Traceback") and "in invert" in detail
     assert "setting aside" in caplog.text
+
+
+def test_a_function_gets_one_call_at_a_time_and_each_thread_keeps_its_locals(kafka, lake):
+    topic = filled(kafka, [Record({"n": n % 50}, partition=n % 4) for n in range(20_000)], 4)
+    local, busy, first_calls = threading.local(), threading.Lock(), []
+
+    def step(batch):
+        if not busy.acquire(blocking=False):
+            raise MemoryError("two calls at once")
+        if not hasattr(local, "ready"):
+            local.ready = first_calls.append(threading.get_ident())
+        time.sleep(0.001)  # Lets another thread in, if any may come.
+        busy.release()
+        return batch
+
+    job = to_lake(kafka, lake, client={"max.partition.fetch.bytes": 20_000})
+    job.source(topic).map_batches(step).to_table("copy")
+    assert job.run(until_end=True, threads=3).rows_out == 20_000
+    assert len(first_calls) == len(set(first_calls))
 
 
 def test_a_file_is_loaded_overridden_and_added_to(kafka, lake, tmp_path):

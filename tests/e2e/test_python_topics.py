@@ -151,6 +151,7 @@ def test_a_field_that_comes_after_the_sample_is_never_dropped(kafka):
     records = [{"id": n} for n in range(21_000)]
     records[10_500]["late"] = "x"
     records[-1]["last"] = True
+    records[0]["inner"], records[10_400]["inner"] = {"a": 1}, {"a": 1, "b": 2}
     topic = filled(kafka, records)
 
     def read(**keys):
@@ -158,9 +159,23 @@ def test_a_field_that_comes_after_the_sample_is_never_dropped(kafka):
 
     with pytest.raises(tailrace.BadRecordError, match=r'10500.*types=\["late varchar"\]'):
         read()
-    assert read(column_types=["late varchar"]).column_names == ["late", "id", "last"]
+    assert read(column_types=["late varchar"]).column_names == ["late", "id", "inner", "last"]
     assert json.loads(read(on_mismatch="rescue")["_rescued"][10_500].as_py()) == {"late": "x"}
-    assert read(columns=["id"]).num_rows == 21_000
+    assert read(columns=["id"]).num_rows == read(columns=["__offset"]).num_rows == 21_000
+    with pytest.raises(tailrace.BadRecordError, match='10400: field "inner" needs a wider type'):
+        read(columns=["id", "inner"], nested="native")
+
+
+def test_a_name_that_reads_as_a_declaration_must_be_quoted(kafka):
+    topic = filled(kafka, [{"id": 1, "order date": "soon"}])
+
+    def read(*columns):
+        return tailrace.read(topic, brokers=kafka.address, columns=columns).read_all().to_pylist()
+
+    for columns in (["order date"], ["id", "order date"]):
+        with pytest.raises(tailrace.ConfigError, match="""Write it as '"order date"'"""):
+            read(*columns)
+    assert read('"order date"') == read('"order date" varchar') == [{"order date": "soon"}]
 
 
 @pytest.mark.parametrize("format", ["avro", "protobuf", "arrow"])
@@ -306,7 +321,7 @@ def test_progress_shows_when_asked_for_or_in_a_notebook(kafka, rows, capsys, mon
 )
 def test_ctrl_c_ends_a_follower_whoever_pulls_it(kafka, rows, program, pull):
     script = f"""
-        import duckdb, pyarrow
+        import duckdb, polars, pyarrow  # Polars has a handler of its own.
         s = tailrace.read({rows!r}, brokers={kafka.address!r}, follow=True, progress=True)
         while True:
             try:
