@@ -1,6 +1,7 @@
-"""What pytest-xdist's workers share: one broker, and an order that keeps them all busy."""
+"""What all the tests share: one broker for all workers, and an order that keeps them busy."""
 
 import os
+import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ from testbed.broker import QUICK_START, Broker
 LONGEST_FILES = [
     "test_examples.py",
     "test_state.py",
+    "test_security.py",
     "test_recovery.py",
     "test_connect_oracle.py",
     "test_lake_outages.py",
@@ -20,11 +22,24 @@ LONGEST_FILES = [
     "test_lake_upkeep.py",
     "test_chaos.py",
     "test_upserts.py",
+    "test_rejects.py",
     "test_cli_docs.py",
     "test_upsert_model.py",
     "test_joins.py",
     "test_state_chaos.py",
+    "test_lake_types.py",
+    "test_lake_faults.py",
+    "test_windows.py",
+    "test_registry.py",
+    "test_debezium.py",
+    "test_python_pipelines.py",
 ]
+
+
+def pytest_configure():
+    """A shell's background job ignores SIGINT, and so would every Python that a test starts."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_xdist_setupnodes(config):
