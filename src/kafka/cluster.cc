@@ -13,6 +13,7 @@
 #include "kafka/client.h"
 #include "kafka/end_offsets.h"
 #include "kafka/topic_settings.h"
+#include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -23,6 +24,8 @@ constexpr int kTimeoutMs = 5000;
 /// How often a wait looks whether the login has been refused.
 constexpr int kLookEveryMs = 200;
 constexpr int32_t kNoBroker = -1;
+/// So that a broker that answers, but has lost touch with the others, is not asked for good.
+constexpr int64_t kChooseEveryMs = 30'000;
 
 /// Calls one of librdkafka's accessors that return an array and its length.
 template <typename Accessor, typename Result>
@@ -77,8 +80,9 @@ class RealCluster : public Cluster {
         rd_kafka_TopicCollection_of_topic_names(names.data(), names.size()));
     // Choosing lists every topic of the cluster, so stay with a broker while it answers.
     int32_t broker = describer_.exchange(kNoBroker);
-    if (broker == kNoBroker) {
+    if (broker == kNoBroker || SystemClock().SteadyMs() >= choose_at_ms_) {
       ARROW_ASSIGN_OR_RAISE(broker, ChooseBroker());
+      choose_at_ms_ = SystemClock().SteadyMs() + kChooseEveryMs;
     }
     ARROW_ASSIGN_OR_RAISE(const Event event,
                           Call(*client_, "look up the topics", [&](auto* how, auto* to) {
@@ -400,6 +404,7 @@ class RealCluster : public Cluster {
   std::unique_ptr<Client> client_;
   std::atomic<bool> was_answered_ = false;
   std::atomic<int32_t> describer_ = kNoBroker;
+  std::atomic<int64_t> choose_at_ms_ = 0;
   std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Client>> idle_by_group_;
 };
