@@ -124,7 +124,7 @@ class StageRunner final : public Runner {
     const arrow::Status status = step();
     if (FailureOf(status) != Failure::kRetryable) {
       ARROW_RETURN_NOT_OK(status);
-      outage_.Clear();
+      if (!refresh_fails_) outage_.Clear();
       return true;
     }
     outage_.Note(status.message(), clock_.SteadyMs() - began_ms);
@@ -140,7 +140,11 @@ class StageRunner final : public Runner {
     if (done()) return arrow::Status::OK();
     if (clock_.SteadyMs() >= refresh_at_ms_) {
       refresh_at_ms_ = clock_.SteadyMs() + kRefreshEveryMs;
-      ARROW_RETURN_NOT_OK(Attempt([&] { return Refresh(); }));
+      ARROW_RETURN_NOT_OK(Attempt([&] {
+        arrow::Status status = Refresh();
+        refresh_fails_ = FailureOf(status) == Failure::kRetryable;
+        return status;
+      }));
     }
 
     const int64_t bytes_before = jobs_->bytes();
@@ -482,6 +486,8 @@ class StageRunner final : public Runner {
   int64_t setbacks_ = 0;
   int64_t commit_at_ms_ = 0;
   int64_t refresh_at_ms_ = 0;
+  /// While it does, the success of a step that needs no broker does not end the outage.
+  bool refresh_fails_ = false;
 
   std::optional<StageWatch> watch_;
   std::optional<StageReader> reader_;

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import random
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -151,6 +152,23 @@ def test_an_outage_shows_as_unready_with_growing_lag(kafka, lake, tailrace, tmp_
 
     tailrace.run("lake", "resume", "--catalog", lake.catalog)
     wait_until(lambda: run.get("/readyz")[0] == 200)
+
+
+def test_a_broker_that_is_gone_stays_one_outage(tailrace, lake, tmp_path):
+    (tmp_path / "one.jsonl").write_text('{"n": 1}\n')
+    broker = tailrace.start("demo", "--input", "one.jsonl", "--keep")
+    address = wait_until(lambda: re.search(r"--brokers (\S+)\s", broker.stdout))[1]
+    flags = ["-b", address, "-X", "session.timeout.ms=6000", "--http", "0"]
+    run = Watched(tailrace.start("ingest", "events", *lake.args, *flags))
+    run.committed(1)
+    broker.kill()
+
+    run.process.wait_for_output("so we cannot look up the topics")
+    wait_until(lambda: run.get("/readyz")[0] == 503)
+    run.until(lambda scrape: scrape("waiting", on="input"))
+    # Giving up its partitions succeeds, which must not pass for the broker's return.
+    log = run.process.stop().stderr
+    assert "no longer waiting" not in log.partition("so we cannot look up the topics")[2]
 
 
 def test_the_probes_answer_while_there_is_no_broker(tailrace, lake, nobody):
