@@ -54,7 +54,7 @@ def without_environment(data: bytes) -> bytes:
     theirs, usual = bytes(ENV / "ssl" / "cacert.pem"), b"/etc/ssl/certs/ca-certificates.crt"
     width = max(len(theirs), len(usual)) + 1
     data = data.replace(theirs.ljust(width, b"\0"), usual.ljust(width, b"\0"))
-    prefix = bytes(ENV) + b"/"
+    prefix = bytes(ENV)
     return data.replace(prefix, b"/none".ljust(len(prefix), b"/")[: len(prefix)])
 
 
@@ -107,8 +107,8 @@ class Bundle:
         def defined(files: Iterable[Path]) -> set[str]:
             return set().union(*for_each(lambda file: bare_symbols(file, "--defined-only"), files))
 
-        # jemalloc's `malloc` must go on replacing glibc's.
-        ours = defined(self._lib / name for name in self.libraries) - defined(self._left)
+        # jemalloc's `malloc` must go on replacing glibc's, and Python looks for the entry point.
+        ours = defined(self._sources) - defined(self._left) - {"PyInit__core"}
 
         def rename(file: Path) -> None:
             names = "".join(f"{name} {name}.tailrace\n" for name in bare_symbols(file) & ours)

@@ -1,5 +1,6 @@
 """The archive of `make package`, as on a machine that has neither this clone nor conda."""
 
+import asyncio
 import contextlib
 import http.client
 import json
@@ -8,13 +9,20 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+import threading
 import tomllib
+from pathlib import Path
 
 import pytest
+from registry_support import avro, record
 
 from testbed.broker import free_ports
 from testbed.lake import Lake
+from testbed.postgres import Postgres
 from testbed.program import ROOT
+from testbed.registry import StubRegistry
+from testbed.secured import Certificates, SecuredBroker
 from testbed.waiting import PATIENCE_S
 
 pytestmark = pytest.mark.package
@@ -38,7 +46,9 @@ def elsewhere(unpacked, program, tmp_path):
     clone and the environment empty, and `etc_ssl` in place of /etc/ssl."""
 
     def make(etc_ssl=None):
-        lines = [["mount", "-t", "tmpfs", "empty", folder] for folder in (sys.prefix, ROOT)]
+        hidden = [sys.prefix, ROOT]
+        hidden += [folder for folder in ["/etc/pki"] if etc_ssl and Path(folder).exists()]
+        lines = [["mount", "-t", "tmpfs", "empty", folder] for folder in hidden]
         if etc_ssl:
             lines.append(["mount", "--bind", etc_ssl, "/etc/ssl"])
         lines.append(["exec", "env", "-i", "AWS_EC2_METADATA_DISABLED=true"])
@@ -86,6 +96,68 @@ def test_time_zones_are_known(elsewhere, kafka, lake, tmp_path):
     assert lake.query("FROM hours ORDER BY hour") == [(12,), (13,)]
 
 
+@contextlib.contextmanager
+def tls_in_front(port, context):
+    """Yields a port that speaks TLS and passes everything on to `port`."""
+
+    async def copy(source, target):
+        with contextlib.suppress(OSError), contextlib.closing(target):
+            while data := await source.read(1 << 16):
+                target.write(data)
+
+    async def serve(requests, to_client):
+        replies, to_server = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(requests, to_server), copy(replies, to_client))
+
+    with asyncio.Runner() as runner:
+        server = runner.run(asyncio.start_server(serve, "127.0.0.1", 0, ssl=context))
+        loop = runner.get_loop()
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            yield server.sockets[0].getsockname()[1]
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            server.close()
+
+
+def test_every_client_trusts_the_systems_authorities(elsewhere, s3, tmp_path):
+    certificates = Certificates(tmp_path)
+    with (
+        SecuredBroker(tmp_path / "broker", certificates) as broker,
+        Postgres(tmp_path / "postgres") as postgres,
+        StubRegistry(certificates.server_context()) as registry,
+        tls_in_front(s3.port, certificates.server_context()) as s3_port,
+    ):
+        for kind, file in {"cert": "server.crt", "key": "server.key"}.items():
+            postgres.execute(f"ALTER SYSTEM SET ssl_{kind}_file = '{certificates / file}'")
+        postgres.execute("ALTER SYSTEM SET ssl = on")
+        postgres.restart()
+        lake = Lake(tmp_path / "lake", postgres=postgres, s3=s3)
+        lake.catalog += " sslmode=verify-full"
+        lake.s3_settings = s3.settings(s3_port) | {"use_ssl": "true"}
+        schema = record("Row", id="long")
+        registry.add("rows", {"schema": json.dumps(schema)})
+        topic = broker.kafka.create_topic()
+        login = [f"-X{key}={text}" for key, text in broker.login().items() if ".ca." not in key]
+        ingest = ["ingest", topic, "-b", broker.sasl, *login, *lake.args, "--until-end"]
+        ingest += ["--format", "avro", "--registry", registry.url]
+
+        def trusting(authority, place):
+            folder = Path(tempfile.mkdtemp(dir=tmp_path))
+            (folder / place).parent.mkdir(exist_ok=True)
+            shutil.copy(certificates / authority, folder / place)
+            return elsewhere(etc_ssl=folder)
+
+        debian, suse = "certs/ca-certificates.crt", "ca-bundle.pem"
+        assert "certificate" in trusting("stranger.crt", debian).run(*ingest, exit_code=1).stderr
+        for number, place in enumerate([debian, suse]):
+            broker.kafka.produce(topic, [b"\0\0\0\0\1" + avro(schema, {"id": number})])
+            trusting("ca.crt", place).run(*ingest)
+        assert lake.query(f'SELECT id FROM "{topic}" ORDER BY id') == [(0,), (1,)]
+
+
 def test_only_glibc_comes_from_the_system(unpacked, program, tmp_path):
     # Nor can a library of the same name on the user's path take the place of ours.
     shutil.copy(unpacked / "lib" / "libz.so.1", tmp_path)
@@ -105,7 +177,7 @@ def test_no_file_names_the_machine_that_built_it(unpacked):
     assert len(files) > 100
     for file in files:
         data = file.read_bytes()
-        assert f"{sys.prefix}/".encode() not in data, file
+        assert sys.prefix.encode() not in data, file
         assert f"{ROOT}/".encode() not in data, file
 
 

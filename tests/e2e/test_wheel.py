@@ -108,4 +108,4 @@ def test_the_package_is_typed_licensed_and_free_of_this_machine(venv):
     for name in ("py.typed", "_core.pyi", "licenses/LICENSE", "licenses/librdkafka"):
         assert (package / name).exists()
     for file in package.rglob("*.so*"):
-        assert f"{sys.prefix}/".encode() not in file.read_bytes(), file
+        assert sys.prefix.encode() not in file.read_bytes(), file
