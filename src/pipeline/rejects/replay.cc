@@ -112,7 +112,7 @@ class Replayer {
     unsealed_ = {};
     bool has_letters = false;
     // Only opening a topic ends the transaction that a killed replay has left in it.
-    const arrow::Status looked = box_->ForEach([&](const Letter& /*letter*/) {
+    arrow::Status looked = box_->ForEach([&](const Letter& /*letter*/) {
       has_letters = true;
       return false;
     });
