@@ -33,6 +33,14 @@ void Waiter::Note(const std::string& reason, int64_t waited_ms) {
   const int64_t now_ms = clock_.SteadyMs();
   const std::scoped_lock lock(mutex_);
   if (reason_.empty()) log_at_ms_ = now_ms - waited_ms + kQuietMs;
+  // An outage may turn into a refusal, which somebody must act on. Counts and times do not matter.
+  const auto words = [](std::string text) {
+    std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return text;
+  };
+  if (logged_ && words(reason) != words(reason_)) {
+    log_at_ms_ = std::min(log_at_ms_, now_ms + 2 * kQuietMs);
+  }
   if (now_ms >= log_at_ms_) {
     Log(LogLevel::kWarning, "waiting: " + reason);
     log_at_ms_ = now_ms + kRepeatMs;

@@ -44,6 +44,19 @@ TEST_F(Logging, AWaitIsToldAfterASecondThenEveryHalfMinute) {
   EXPECT_THAT(lines_, ElementsAre("waiting: down", "waiting: down", "no longer waiting"));
 }
 
+TEST_F(Logging, ANewCauseOfAWaitIsToldWithinSeconds) {
+  FakeClock clock;
+  Waiter waiter({}, clock);
+  const auto attempt = [&] {
+    if (clock.SteadyMs() < 5000) return Retryable("down");
+    if (clock.SteadyMs() >= 20'000) return arrow::Status::OK();
+    return Retryable("refused at " + std::to_string(clock.SteadyMs()));
+  };
+  EXPECT_TRUE(waiter.Retry(attempt).ok());
+  EXPECT_THAT(lines_, ElementsAre("waiting: down", testing::StartsWith("waiting: refused"),
+                                  "no longer waiting"));
+}
+
 TEST_F(Logging, SecretsAndControlCharactersNeverShow) {
   RegisterSecret("hunter2-secret");
   Log(LogLevel::kInfo, "a hunter2-secret\nforged \x1b[31m");
