@@ -57,7 +57,7 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
     **{each.name: (partial(window_job, each), CLICKS) for each in (TUMBLE, HOP, SESSION)},
     "python-json": (read_json_job, FEW_CLICKS),
     **{f"python-{wire.name}": (partial(read_wire_job, wire), FEW_CLICKS) for wire in WIRE_FORMATS},
-    "python-filter": (python_filter_job, FEW_CLICKS),
+    "python-filter": (python_filter_job, CLICKS),
     "python-table": (python_table_job, FEW_CLICKS),
     "groups": (groups_job, replace(TINY, default_records=10_000_000)),
     **{

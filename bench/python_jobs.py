@@ -65,7 +65,7 @@ def read_json_job(kafka: Kafka, source: Input) -> Job:
     types = json.dumps({column.name: column.type for column in source.workload.columns})
     ours: list[object] = [*OUR_SIDE, "read", kafka.address, topic, "json", ""]
     sides: dict[str, Side] = {"Tailrace": partial(_read, ours, source)}
-    for name, reader in (("pyarrow.json", "pyarrow"), ("Polars", "polars"), ("DuckDB", "duckdb")):
+    for name, reader in (("pyarrow.json", "pyarrow"), ("DuckDB", "duckdb")):
         peer = [*PLAIN_PYTHON, reader, kafka.address, topic, PARTITIONS, source.records, types]
         sides[f"consume, {name}"] = partial(_read, peer, source)
     return Job("python-json", source.records, sides)

@@ -7,7 +7,6 @@ objects: making Arrow of them, for the check, is not counted.
 """
 
 import gc
-import io
 import json
 import sys
 import tempfile
@@ -17,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import polars as pl
 import pyarrow as pa
 import pyarrow.json
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Message, TopicPartition
@@ -51,12 +49,6 @@ def json_reader(library: str, types: dict[str, str]) -> Reader:
         return (
             lambda values: pyarrow.json.read_json(pa.BufferReader(b"\n".join(values)), **options),
             pa.concat_tables,
-        )
-    if library == "polars":
-        columns = pl.DataFrame(schema.empty_table()).schema
-        return (
-            lambda values: pl.read_ndjson(io.BytesIO(b"\n".join(values)), schema=columns),
-            lambda frames: pl.concat(frames).to_arrow(),
         )
     connection = duckdb.connect(config={"threads": 1})
 
