@@ -152,8 +152,8 @@ struct StreamFacts {
   bool timed = false;
   /// A column that equals it, if any. That is `__timestamp` for a source with no time column.
   std::string time_column;
-  /// As in `StatefulPlan`, under the names that they have here. A key with a column missing is
-  /// empty, and sets `lost_key` to that column.
+  /// As in `StatefulPlan`, under the names that they have here. `lost_key` is a key column that
+  /// has not come this far. The key is then empty if the rows are changing, and else has the rest.
   bool changing = false;
   std::vector<std::string> key;
   std::string lost_key;
