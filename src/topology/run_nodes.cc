@@ -140,7 +140,7 @@ class NodeRunner {
       ARROW_ASSIGN_OR_RAISE(TopicRecords records, EncodeForTopic(*sink, job_.input, input, bad));
       job_.topics.push_back({exit, std::move(records)});
     } else if (RoleOf<Merge>(entry(node))) {
-      ARROW_ASSIGN_OR_RAISE(flows_[node].batches, Concatenate(std::move(input)));
+      ARROW_ASSIGN_OR_RAISE(flows_[node].batches, Concatenate(input));
     } else {
       for (const BatchPtr& batch : input) {
         ARROW_RETURN_NOT_OK(Bisect(*(*job_.processors)[node], batch, flows_[node].batches, bad,
