@@ -110,7 +110,8 @@ arrow::Result<PostgresLogin::Connection> PostgresLogin::Connect() {
   }
   const std::string why = FirstLine(PQerrorMessage(connection.get()));
   if (const std::string_view remedy = TlsRemedy(why); !remedy.empty()) {
-    const std::string message = fmt::format("{} cannot be reached with TLS: {}. {}", place_, why, remedy);
+    const std::string message =
+        fmt::format("{} cannot be reached with TLS: {}. {}", place_, why, remedy);
     return has_connected_ ? Retryable(message) : arrow::Status::IOError(message);
   }
   if (!refuses || why.contains("too many") || why.contains("connection slots")) {

@@ -341,7 +341,8 @@ EncodedKeys EncodedKeys::FromArray(const arrow::BinaryArray& encoded) {
 
 std::shared_ptr<arrow::BinaryArray> EncodedKeys::ToArray() const {
   ByteBuffer bytes;
-  bytes.Append({reinterpret_cast<const char*>(bytes_.data()), static_cast<size_t>(offsets_.back())});
+  bytes.Append(
+      {reinterpret_cast<const char*>(bytes_.data()), static_cast<size_t>(offsets_.back())});
   return std::make_shared<arrow::BinaryArray>(size(), arrow::Buffer::FromVector(offsets_),
                                               bytes.Finish());
 }
