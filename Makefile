@@ -74,7 +74,7 @@ package: build
 
 test: build-all python-packages kafka-jars connect-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
-	python -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	python -m pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)
