@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "base/log_setup.h"
 #include "tailrace/base/log.h"
 #include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/sink.h"
@@ -234,6 +235,7 @@ TEST_F(SchemaEncoderTest, NamesAllThatIsLeftOutAndRefusesItInAKey) {
     SCOPED_TRACE(text);
     SchemaEncoderOptions options{.format = format, .schema = SchemaText{text}};
     options.framing = Framing::kNone;
+    FlushLog();  // Or the cases would count as repeats of one line.
     log_.clear();
     rows_ = BatchOf(Columns({"x int", "k " + type, "y int"}), "[]");
     Ok(Write(options));
