@@ -169,6 +169,14 @@ class Kafka:
     def topics(self) -> set[str]:
         return set(retrying(lambda: self.admin.list_topics(timeout=PATIENCE_S)).topics)
 
+    def replicas_in_sync(self) -> dict[str, int]:
+        """Returns for each topic the fewest that any of its partitions has."""
+        topics = retrying(lambda: self.admin.list_topics(timeout=PATIENCE_S)).topics
+        return {
+            name: min((len(partition.isrs) for partition in topic.partitions.values()), default=0)
+            for name, topic in topics.items()
+        }
+
     def partitions(self, topic: str) -> list[int]:
         """Returns none of a topic that does not exist."""
 
@@ -181,11 +189,15 @@ class Kafka:
         return retrying(ask)
 
     def create_topic(
-        self, name: str | None = None, partitions: int = 1, config: Mapping[str, str] | None = None
+        self,
+        name: str | None = None,
+        partitions: int = 1,
+        config: Mapping[str, str] | None = None,
+        replicas: int = -1,  # The cluster's default.
     ) -> str:
         """Returns the topic's name, a unique one by default, once every partition has a leader."""
         topic = name or unique_name()
-        request = NewTopic(topic, partitions, 1, config=dict(config or {}))
+        request = NewTopic(topic, partitions, replicas, config=dict(config or {}))
         self._change(
             lambda: self.admin.create_topics([request])[topic], KafkaError.TOPIC_ALREADY_EXISTS
         )

@@ -233,6 +233,13 @@ class RealCluster : public Cluster {
     ARROW_RETURN_NOT_OK(event.status());
     for (const auto* result : ArrayOf(rd_kafka_CreateTopics_result_topics, event->get())) {
       const auto code = rd_kafka_topic_result_error(result);
+      // The count is the cluster's own, so it has that many brokers when all are up.
+      if (code == RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR && replicas < 0) {
+        return Retryable(fmt::format(
+            "Kafka cannot {} while it has fewer brokers than its default.replication.factor. Start "
+            "the others, or create the topic with fewer replicas",
+            action));
+      }
       if (code != RD_KAFKA_RESP_ERR_NO_ERROR && code != RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS) {
         return client_->Failed(action, code, rd_kafka_topic_result_error_string(result), "Create");
       }

@@ -7,6 +7,7 @@ import time
 import pytest
 from cli_support import Pipeline, counts, filled_topic
 
+from testbed.broker import Broker
 from testbed.kafka import Kafka, Record
 from testbed.lake import Lake
 from testbed.waiting import wait_until
@@ -223,6 +224,21 @@ def test_an_unreachable_broker_is_reported_and_waited_for(own_broker, tailrace, 
     for copy, process in zip(copies, processes, strict=True):
         process.wait()
         assert copy.numbers() == [0, 1, 2]
+
+
+def test_a_topic_that_needs_more_brokers_than_are_up_is_waited_for(tailrace, tmp_path):
+    with Broker(tmp_path / "broker", {"default.replication.factor": 2}) as broker:
+        kafka = Kafka(broker.address)
+        topic = filled_topic(kafka, numbered(0, 3), replicas=1)
+        output = kafka.create_topic(replicas=1)
+        sections = f'[source.s]\ntopic = "{topic}"\n[sink.out]\nfrom = "s"\ntopic = "{output}"\n'
+        pipeline = Pipeline(tmp_path, kafka.address, sections)
+        process = tailrace.start("run", pipeline, "--until-end")
+        positions = f"{pipeline.name}-positions"
+        process.wait_for_output(f'waiting: Kafka cannot create topic "{positions}" while it has')
+        kafka.create_topic(positions, config={"cleanup.policy": "compact"}, replicas=1)
+        process.wait()
+        assert [record.json() for record in kafka.read(output)] == numbered(0, 3)
 
 
 def test_a_topic_that_appears_later_is_read_from_its_beginning(kafka, job):
