@@ -49,6 +49,7 @@ void Publisher::Start(std::shared_ptr<Commit> commit, StageState::Checkpoint che
       if (inputs_.IsInternal(partition.topic)) untrimmed_[partition] = position.next_offset;
     }
     if (options_.clock->SteadyMs() >= trim_at_ms_) Trim();
+    published_->ended_at_ms = options_.clock->SteadyMs();
     return arrow::Status::OK();
   };
   task_ = Submit(thread_ ? &*thread_ : nullptr, std::move(publish));

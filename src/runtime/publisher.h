@@ -24,6 +24,8 @@ class Publisher {
     Positions next;
     Tally tally;
     int64_t took_ms = 0;
+    /// With the tidying up that follows.
+    int64_t ended_at_ms = 0;
   };
 
   /// The arguments must outlive this object. With a pool, it works in the background.

@@ -363,6 +363,9 @@ class StageRunner final : public Runner {
     end_->NoteCommitted(published->next);
     Mirror(published->next, 0);
     setbacks_ = 0;
+    // After a slow commit the next would be due at once, and so would each take just one batch.
+    commit_at_ms_ = std::max(
+        commit_at_ms_, published->ended_at_ms + std::min(published->took_ms, commit_every_ms_));
     watch_->NoteCommit(*published);
     return arrow::Status::OK();
   }

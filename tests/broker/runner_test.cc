@@ -17,6 +17,7 @@
 #include "tailrace/runtime/lake_committer.h"
 #include "tailrace/runtime/positions.h"
 #include "unit/codec/codecs.h"
+#include "unit/lake/lake_fixture.h"
 
 namespace tailrace::codecs {
 namespace {
@@ -197,10 +198,10 @@ class RunnerTest : public testing::Test {
   }
 
   template <typename Sink>
-  Topology Sums(Sink sink) {
+  Topology Sums(Sink sink, const std::shared_ptr<Decoder>& decoder =
+                               Ok(MakeJsonDecoder({Columns({"n bigint"})}))) {
     Topology topology;
-    const Node source =
-        topology.AddSource("in", {{in_}, "", Ok(MakeJsonDecoder({Columns({"n bigint"})}))});
+    const Node source = topology.AddSource("in", {{in_}, "", decoder});
     topology.AddSink("out", std::move(sink), topology.AddStateful("sums", Summer::Plan, {source}));
     return topology;
   }
@@ -334,6 +335,30 @@ TEST_F(RunnerTest, SlowWorkIsCommittedAsItGoes) {
                             /*transactional=*/true, {.batch_records = 1});
   Ok(stage.runner->Run({}));
   EXPECT_EQ(stage.runner->metrics().commits, 4);
+}
+
+TEST_F(RunnerTest, ASlowCommitLeavesTimeForTheBatchesThatWaited) {
+  constexpr int64_t kEveryMs = 3'600'000;
+  Put(Numbered(100, 200));
+  lake_test::MovableClock clock;
+  const auto store = std::make_shared<HookedStore>();
+  const auto overrun = [&] { clock.SleepMs(2 * kEveryMs); };
+  bool is_first = true;
+  const auto decoder = Guarded([&](const Records&) {
+    if (std::exchange(is_first, false)) overrun();  // Which makes the first commit due.
+    store->before_write = overrun;
+    return arrow::Status::OK();
+  });
+  const Stage stage = Start(Sums(TopicSink{out_, MakeJsonEncoder()}, decoder),
+                            {.commit_every_ms = kEveryMs,
+                             .until_end = true,
+                             .checkpoints = store,
+                             .partitions = {first_},
+                             .clock = &clock},
+                            /*transactional=*/true, {.batch_records = 1});
+  Ok(stage.runner->Run({}));
+  EXPECT_EQ(Output().size(), 100);
+  EXPECT_LT(stage.runner->metrics().commits, 10);  // Not one for each batch.
 }
 
 TEST_F(RunnerTest, PoliciesActOnTheBadRecordAlone) {
