@@ -12,7 +12,7 @@ PEERS := peer-rust_loop peer-kafka_streams peer-flink peer-quix
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
-.PHONY: package test-monitoring test-package wheels
+.PHONY: package test-monitoring test-package wheels soak
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -84,6 +84,9 @@ test-monitoring: build python-packages kafka-jars
 
 test-package: package python-packages kafka-jars wheels
 	python -m pytest -m package $(ARGS)
+
+soak: build python-packages kafka-jars
+	python -m tests.soak $(ARGS)
 
 # A JVM peer is one Java file and the jars that its pom.xml names.
 peer-kafka_streams peer-flink: peer-%: env

@@ -92,9 +92,12 @@ class Process:
         yield
         self.wait_for_output(text, times=before + 1)
 
+    def status(self, field: str) -> str:
+        """Returns what the kernel says of the running process, such as `VmRSS` in KiB."""
+        return Path(f"/proc/{self.pid}/status").read_text().partition(f"{field}:")[2].split()[0]
+
     def _handles(self, number: int) -> bool:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return bool(int(status.partition("SigCgt:")[2].split()[0], 16) >> (number - 1) & 1)
+        return bool(int(self.status("SigCgt"), 16) >> (number - 1) & 1)
 
     def stop(self, exit_code: int | None = 0, timeout: float = PATIENCE_S) -> Self:
         """Sends SIGTERM, then does as `wait`. For exit code 0, there must first be a handler."""

@@ -11,6 +11,9 @@ from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 from testbed.broker import claim_port, free_ports
 from testbed.waiting import wait_for_server
 
+# Arrow's S3 client would otherwise ask the network which cloud it is in.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 # Each of the server's four parts also listens this far above its port.
 GRPC_OFFSET = 10_000
 
@@ -96,11 +99,15 @@ class S3:
         wait_for_server(self._process, writable, "the S3 server", self.log)
         return self
 
+    def kill(self) -> None:
+        """Ends the server as a crash would. The next `start` has the same address and data."""
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
     def __enter__(self) -> Self:
         self.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        self.kill()

@@ -1,8 +1,11 @@
 """Bounded waiting for something another process does."""
 
+import contextlib
 import subprocess
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # The bound on every wait. Only a hang should reach it, however busy the machine is.
@@ -23,6 +26,24 @@ def wait_until[T](
             raise TimeoutError(f"waited {timeout} s for {what}")
         time.sleep(interval)
     return value
+
+
+@contextlib.contextmanager
+def repeating(step: Callable[[], object], *, every_s: float) -> Iterator[None]:
+    """Calls `step` on another thread until the block ends. Its failure is raised there."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(every_s):
+            step()
+
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        done.result()
 
 
 def wait_for_server(

@@ -32,6 +32,13 @@ def filled_topic(kafka, records, **options) -> str:
     return topic
 
 
+def dead_letter_of(record) -> tuple[str, str, int, int, bytes]:
+    """Returns the reason, topic, partition, offset and value of a record of a rejects topic."""
+    headers = {name: value.decode() for name, value in record.headers}
+    topic, *place = (headers[f"krabka.source.{part}"] for part in ("topic", "partition", "offset"))
+    return headers["krabka.error.class"], topic, *map(int, place), record.value
+
+
 def json_lines(text: str) -> list:
     return [json.loads(line) for line in text.split("\n") if line]
 

@@ -19,9 +19,6 @@ from testbed.program import BUILD, Program
 from testbed.registry import Apicurio, StubRegistry
 from testbed.s3 import S3
 
-# Arrow's S3 client would otherwise ask the network which cloud it is in.
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):

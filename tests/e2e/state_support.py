@@ -3,7 +3,7 @@
 import json
 
 import duckdb
-from cli_support import Pipeline
+from cli_support import Pipeline, dead_letter_of
 
 from testbed.kafka import Record, unique_name
 
@@ -77,11 +77,8 @@ class Stateful(Pipeline):
 
     def rejects(self):
         """The reason, partition, offset and value of each dead letter in the rejects topic."""
-        found = []
-        for record in self.records(f"{self.name}-rejects"):
-            headers = {name: value.decode() for name, value in record.headers}
-            place = (int(headers[f"krabka.source.{part}"]) for part in ("partition", "offset"))
-            found.append((headers["krabka.error.class"], *place, record.json()))
+        letters = map(dead_letter_of, self.records(f"{self.name}-rejects"))
+        found = [(reason, *place, json.loads(value)) for reason, _, *place, value in letters]
         return sorted(found, key=lambda reject: reject[1:3])
 
 

@@ -5,14 +5,12 @@ import contextlib
 import json
 import os
 import random
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from cli_support import Pipeline
 
 from testbed.kafka import Kafka, Writer
-from testbed.waiting import PATIENCE_S, wait_until
+from testbed.waiting import PATIENCE_S, repeating, wait_until
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
 PARTITIONS = 4
@@ -25,24 +23,6 @@ def value_of(n):
     if n % 50 == 49:
         return f"bad {n}"
     return {"n": n, "x": n + 0.5 if n > 5000 else n, f"f{min(n // 4000, 8)}": "v"}
-
-
-@contextlib.contextmanager
-def repeating(step, *, every_s):
-    """Calls `step` on another thread until the block ends. Its failure fails the test."""
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.wait(every_s):
-            step()
-
-    with ThreadPoolExecutor(1) as thread:
-        done = thread.submit(repeat)
-        try:
-            yield
-        finally:
-            stop.set()
-        done.result()
 
 
 @contextlib.contextmanager

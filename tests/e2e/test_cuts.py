@@ -8,9 +8,9 @@ import time
 
 import pytest
 from state_support import TOTALS, WINDOWS, Stateful, event
-from test_chaos import repeating
 
 from testbed.kafka import Record
+from testbed.waiting import repeating
 
 LOCAL = 'partitioned_by = ["k"]'
 JOIN = (

@@ -115,8 +115,7 @@ def test_a_hot_keys_pairs_take_bounded_memory(tailrace, kafka, tmp_path, wait_un
     process = tailrace.start("run", Pipeline(tmp_path, kafka.address, sections), "--json")
     wait_until(lambda: process.returncode is not None or kafka.read(output), "the last pair")
     assert process.returncode is None
-    with open(f"/proc/{process.pid}/status") as status:
-        peak_kib = int(status.read().partition("VmHWM:")[2].split()[0])
+    peak_kib = int(process.status("VmHWM"))
     assert counts(process.stop()) == (4000, 1, 0)
     assert peak_kib < 400 * 1024
 

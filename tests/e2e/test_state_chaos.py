@@ -5,10 +5,10 @@ import random
 import time
 
 from state_support import TOTALS, WINDOWS, Stateful, answers, event
-from test_chaos import QUICK_SESSIONS, SEED, repeating
+from test_chaos import QUICK_SESSIONS, SEED
 
 from testbed.kafka import Writer
-from testbed.waiting import wait_until
+from testbed.waiting import repeating, wait_until
 
 PARTITIONS = 4
 

@@ -6,12 +6,12 @@ import random
 
 import pytest
 from lake_support import judge, on, snapshot, wait_for_offsets
-from test_chaos import QUICK_SESSIONS, repeating, torment
+from test_chaos import QUICK_SESSIONS, torment
 from upsert_support import KEYED, put, repartitioned, rows, tombstone
 
 from testbed.kafka import Writer
 from testbed.lake import in_turn
-from testbed.waiting import wait_until
+from testbed.waiting import repeating, wait_until
 
 SEED = int(os.environ.get("TAILRACE_TEST_SEED", "1"))
 KEYS = 300
