@@ -11,13 +11,10 @@
 #include "cli/verbs.h"
 #include "pipeline/codecs.h"
 #include "tailrace/pipeline/inspect.h"
+#include "topology/test_records.h"
 
 namespace tailrace::cli {
 namespace {
-
-RecordView ViewOf(const TestRecord& record, int64_t offset) {
-  return {record.key, record.value, record.timestamp_ms, offset, record.headers};
-}
 
 /// The preview, both for people and as the members of a JSON object.
 class Report {

@@ -11,6 +11,7 @@
 #include "pipeline/line_encoder.h"
 #include "pipeline/sample.h"
 #include "tailrace/base/status.h"
+#include "topology/test_records.h"
 #include "topology/topic_matcher.h"
 
 namespace tailrace {
@@ -19,14 +20,6 @@ namespace {
 bool ReadsTopic(const SourceSpec& source, const std::string& topic) {
   const auto matcher = TopicMatcher::Make(Undecoded(source));
   return matcher.ok() && matcher->Matches(topic);
-}
-
-Records RecordsOf(const TopicPartition& origin, const std::vector<TestRecord>& records) {
-  RecordsBuilder builder;
-  for (const TestRecord& record : records) {
-    builder.Append({record.key, record.value, record.timestamp_ms, builder.size(), record.headers});
-  }
-  return builder.Finish(origin);
 }
 
 arrow::Status EncodeValues(const SourceSpec& source, const std::string& topic,
@@ -47,7 +40,7 @@ arrow::Status EncodeValues(const SourceSpec& source, const std::string& topic,
   for (auto& input : inputs) {
     if (!input.encode) continue;
     ARROW_ASSIGN_OR_RAISE(const auto output,
-                          encoder.Encode(RecordsOf({topic}, {input.record}), INT64_MAX));
+                          encoder.Encode(RecordsOf({topic}, {&input.record, 1}), INT64_MAX));
     if (output.bad_line) {
       return ConfigFault(fmt::format("record {} cannot be written in the source's format: {}",
                                      &input - inputs.data(), output.bad_line->why));

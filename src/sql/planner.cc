@@ -244,12 +244,12 @@ std::optional<WindowBound> Planner::BoundOf(int index, const std::string& column
     return std::ranges::all_of(entry.parents, agrees) ? bound : std::nullopt;
   }
   if (const auto* op = RoleOf<std::shared_ptr<Operator>>(entry)) {
-    const auto input = topology_.SchemaOf(topology_.node(parent)).ValueOr(nullptr);
+    const auto input = SchemaAt(topology_, parent);
     if (!input) return std::nullopt;
     const std::string origin = (*op)->CopiedFrom(input, column);
     if (!origin.empty()) return BoundOf(parent, origin);
   }
-  const auto schema = topology_.SchemaOf(topology_.node(index)).ValueOr(nullptr);
+  const auto schema = SchemaAt(topology_, index);
   const auto field = schema ? schema->GetFieldByName(column) : nullptr;
   return field ? WindowBoundOf(*field) : std::nullopt;
 }

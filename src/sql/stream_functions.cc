@@ -74,10 +74,8 @@ arrow::Result<Window::Duration> DurationOf(const Planner& planner, const Tree& t
 
 // Bounds have no zone if the time column of the first source has none.
 arrow::Result<bool> IsZoned(const Topology& topology, Node node) {
-  const std::vector<bool> feeds = AncestorsOf(topology, node.index);
-  for (int index = 0; index <= node.index; ++index) {
-    const auto* source = RoleOf<Source>(topology.entries()[index]);
-    if (!feeds[index] || source == nullptr || !source->time) continue;
+  for (const auto [index, source] : Behind<Source>(topology, node.index)) {
+    if (!source->time) continue;
     ARROW_ASSIGN_OR_RAISE(const auto schema, topology.SchemaOf(topology.node(index)));
     const int column = schema ? FindColumn(*schema, source->time->column) : -1;
     if (column < 0) return true;

@@ -34,11 +34,11 @@ struct Origin {
 Origin OriginOf(const Topology& topology, int index, const std::string& column) {
   const Topology::Entry& entry = topology.entries()[index];
   if (const auto* op = RoleOf<std::shared_ptr<Operator>>(entry)) {
-    const auto input = topology.SchemaOf(topology.node(entry.parents[0])).ValueOr(nullptr);
+    const auto input = SchemaAt(topology, entry.parents[0]);
     const std::string copied = input ? (*op)->CopiedFrom(input, column) : "";
     if (!copied.empty()) return OriginOf(topology, entry.parents[0], copied);
   }
-  const auto schema = topology.SchemaOf(topology.node(index)).ValueOr(nullptr);
+  const auto schema = SchemaAt(topology, index);
   return {&entry, schema ? schema->GetFieldByName(column) : nullptr,
           topology.FactsOf(topology.node(index)).ValueOr(StreamFacts()).time_column};
 }
@@ -50,10 +50,8 @@ const StatefulPlan* PlanOf(const Origin& origin) {
 
 // The unit of the first source that has a numeric time.
 double NumericUnitUs(const Topology& topology, Node node) {
-  const std::vector<bool> feeds = AncestorsOf(topology, node.index);
-  for (int index = 0; index <= node.index; ++index) {
-    const auto* source = RoleOf<Source>(topology.entries()[index]);
-    if (!feeds[index] || source == nullptr || !source->time || !source->time->unit) continue;
+  for (const auto [index, source] : Behind<Source>(topology, node.index)) {
+    if (!source->time || !source->time->unit) continue;
     return 1e6 / std::pow(1000, static_cast<int>(*source->time->unit));
   }
   return 1000;

@@ -42,7 +42,7 @@ ByteBuffer StartValue(uint16_t kind, int input) {
   return value;
 }
 
-std::string_view ViewOf(const ByteBuffer& bytes) {
+std::string_view BytesOf(const ByteBuffer& bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.size())};
 }
 
@@ -151,7 +151,7 @@ arrow::Status ExchangeWriter::SendRows(const BatchPtr& rows, int32_t partition, 
   ByteBuffer value = StartValue(kRowsKind, sink_.input);
   ARROW_RETURN_NOT_OK(AppendIpc(*rows, value));
   if (value.size() <= kRecordBytes || count == 1) {
-    ARROW_ASSIGN_OR_RAISE(const Faults faults, Send(ViewOf(value), partition));
+    ARROW_ASSIGN_OR_RAISE(const Faults faults, Send(BytesOf(value), partition));
     if (faults.empty()) return arrow::Status::OK();
     if (count == 1) {
       bad.AddRow(*rows, 0, faults.begin()->reason, faults.detail(*faults.begin()));
@@ -185,7 +185,7 @@ arrow::Status ExchangeWriter::Announce(const OriginsProgress& origins) {
     for (const ProgressRun& run : runs) value.Push(run);
   }
   for (int32_t partition = 0; partition < partitions_; ++partition) {
-    ARROW_ASSIGN_OR_RAISE(const Faults faults, Send(ViewOf(value), partition));
+    ARROW_ASSIGN_OR_RAISE(const Faults faults, Send(BytesOf(value), partition));
     if (!faults.empty()) return arrow::Status::Invalid(faults.detail(*faults.begin()));
   }
   return arrow::Status::OK();

@@ -13,6 +13,7 @@
 #include "topology/outcomes.h"
 #include "topology/placement.h"
 #include "topology/run_nodes.h"
+#include "topology/table_feed.h"
 
 namespace tailrace {
 namespace {
@@ -209,6 +210,27 @@ arrow::Status Execution::Evolve(std::span<Job* const> jobs,
   // Only the first: a later job may need a change that the first one's made possible.
   jobs.front()->growth = Growth::kSettled;
   return arrow::Status::OK();
+}
+
+arrow::Status Execution::RunHere(const Records& records, OnOutage on_outage,
+                                 const std::function<arrow::Status(Job&)>& use,
+                                 const std::function<arrow::Status()>& commit) {
+  Job job{.input = records};
+  const auto decode = [&] {
+    ARROW_RETURN_NOT_OK(Bind(job));
+    return on_outage == OnOutage::kWait ? waiter_.Retry([&] { return Decode(job); }) : Decode(job);
+  };
+  arrow::Status status = decode();
+  if (status.ok() && job.wants_columns()) {
+    Job* const jobs[] = {&job};
+    status = Evolve(jobs, commit);
+    if (status.ok()) status = decode();
+  }
+  if (status.ok()) status = Process(job);
+  if (!status.IsCapacityError() || records.size() < 2) return status.ok() ? use(job) : status;
+  const int64_t half = records.size() / 2;
+  ARROW_RETURN_NOT_OK(RunHere(records.Slice(0, half), on_outage, use, commit));
+  return RunHere(records.Slice(half, records.size() - half), on_outage, use, commit);
 }
 
 arrow::Status Execution::DeliverTable(Job& job, const Job::TableRows& output) {

@@ -17,8 +17,8 @@
 #include "topology/job.h"
 #include "topology/keyed_feed.h"
 #include "topology/reject_policy.h"
+#include "topology/source_columns.h"
 #include "topology/stage_state.h"
-#include "topology/table_feed.h"
 #include "topology/topic_matcher.h"
 
 namespace tailrace {
@@ -29,6 +29,9 @@ namespace tailrace {
 /// everything else belongs to one thread, which delivers each partition's jobs in order.
 class Execution {
  public:
+  /// What happens if a decoder meets one.
+  enum class OnOutage : uint8_t { kWait, kFail };
+
   /// `outputs` and `waiter` must outlive the result.
   static arrow::Result<std::unique_ptr<Execution>> Make(const Topology& topology, Outputs& outputs,
                                                         Waiter& waiter, RejectPolicy policy,
@@ -65,6 +68,12 @@ class Execution {
   /// Changes the columns that the first job wants, to suit all of `jobs`, which must be idle and
   /// then be bound again. Calls `commit` before a type changes.
   arrow::Status Evolve(std::span<Job* const> jobs, const std::function<arrow::Status()>& commit);
+
+  /// Binds, decodes and processes `records` on this thread, and calls `use` with the job, or with
+  /// several in order if one would be too large. `commit` is as for `Evolve`.
+  arrow::Status RunHere(const Records& records, OnOutage on_outage,
+                        const std::function<arrow::Status(Job&)>& use,
+                        const std::function<arrow::Status()>& commit = arrow::Status::OK);
 
   /// Forgets what was learnt from uncommitted records and from the outputs. No job may be bound.
   void Rewind();

@@ -92,10 +92,8 @@ arrow::Status Flow::Link(int index) {
   }
   if (stateful->combines) return arrow::Status::OK();
   node.topics = TopicsBehind(topology, index);
-  const std::vector<bool> feeds = AncestorsOf(topology, index);
-  for (int up = 0; up < index; ++up) {
-    source = RoleOf<Source>(entry(up));
-    if (!feeds[up] || !source || source->topic_pattern.empty()) continue;
+  for (const auto [up, read] : Behind<Source>(topology, index)) {
+    if (read->topic_pattern.empty()) continue;
     return ConfigFault(fmt::format(
         "it keeps state in the partitions of {}, whose topic_pattern may come to match others. "
         "List the topics, or give the operator columns to partition by",

@@ -26,6 +26,29 @@ std::string Describe(const Topology::Entry& entry);
 /// For each entry, whether it is `index` or feeds it, directly or not.
 std::vector<bool> AncestorsOf(const Topology& topology, int index);
 
+template <typename Role>
+struct Ancestor {
+  int index;
+  const Role* role;
+};
+
+/// Those of the same entries that have this role, in order.
+template <typename Role>
+std::vector<Ancestor<Role>> Behind(const Topology& topology, int node) {
+  const std::vector<bool> feeds = AncestorsOf(topology, node);
+  std::vector<Ancestor<Role>> found;
+  for (int index = 0; index <= node; ++index) {
+    const auto* role = RoleOf<Role>(topology.entries()[index]);
+    if (role && feeds[index]) found.push_back({index, role});
+  }
+  return found;
+}
+
+/// Null if it is not known yet.
+inline std::shared_ptr<arrow::Schema> SchemaAt(const Topology& topology, int node) {
+  return topology.SchemaOf(topology.node(node)).ValueOr(nullptr);
+}
+
 /// The index of the column that a user means by `name`, or -1.
 int FindColumn(const arrow::Schema& schema, const std::string& name);
 

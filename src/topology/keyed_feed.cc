@@ -61,16 +61,13 @@ arrow::Result<BatchPtr> WithMarks(const arrow::RecordBatch& rows, std::string na
 }  // namespace
 
 bool FollowsRecords(const Topology& topology, int node) {
-  const auto& entries = topology.entries();
-  const auto* sink = RoleOf<TableSink>(entries[node]);
+  const auto* sink = RoleOf<TableSink>(topology.entries()[node]);
   if (!sink || sink->key_is_group || sink->ignores_tombstones) return false;
-  const std::vector<bool> ancestors = AncestorsOf(topology, node);
+  if (!Behind<Stateful>(topology, node).empty()) return false;
   bool is_keyed = !sink->key.empty();
-  for (int index = 0; index < node; ++index) {
-    if (!ancestors[index]) continue;
-    const auto* source = RoleOf<Source>(entries[index]);
-    if (RoleOf<Stateful>(entries[index]) || (source && source->exchange)) return false;
-    is_keyed |= source && source->decoder && source->decoder->reads_changes();
+  for (const auto [index, source] : Behind<Source>(topology, node)) {
+    if (source->exchange) return false;
+    is_keyed |= source->decoder && source->decoder->reads_changes();
   }
   return is_keyed;
 }

@@ -29,10 +29,7 @@ bool Raise(int64_t& value, int64_t floor) {
 /// The user's sources behind `node`, across the repartitions that the stage writes itself.
 void AddSourcesBehind(const Topology& topology, int node, std::set<int>& sources) {
   const auto& entries = topology.entries();
-  const std::vector<bool> feeds = AncestorsOf(topology, node);
-  for (int index = 0; index <= node; ++index) {
-    const auto* source = RoleOf<Source>(entries[index]);
-    if (!source || !feeds[index]) continue;
+  for (const auto [index, source] : Behind<Source>(topology, node)) {
     if (source->time) sources.insert(index);
     for (int writer = 0; writer < index && source->exchange; ++writer) {
       const auto* sink = RoleOf<ExchangeSink>(entries[writer]);

@@ -28,18 +28,6 @@ bool HasCheckpoints(const Entry& entry) {
   return stateful && !stateful->combines;
 }
 
-/// The entries behind `node`, itself included, that have this role.
-template <typename Role>
-std::vector<const Role*> Behind(const Topology& topology, int node) {
-  const std::vector<bool> feeds = AncestorsOf(topology, node);
-  std::vector<const Role*> roles;
-  for (int index = 0; index <= node; ++index) {
-    const auto* role = RoleOf<Role>(topology.entries()[index]);
-    if (role && feeds[index]) roles.push_back(role);
-  }
-  return roles;
-}
-
 std::string HashText(std::string_view text) { return fmt::format("{:016x}", HashKey(text)); }
 
 /// What its checkpoints depend on, wherever it is placed.
@@ -51,7 +39,7 @@ std::string Fingerprint(const Topology& topology, int node) {
     const SchemaPtr schema = InputSchema(plan, input, *SchemaAt(topology, entry.parents[input]));
     for (const auto& field : schema->fields()) text += "\n" + field->type()->ToString();
   }
-  for (const Source* source : Behind<Source>(topology, node)) {
+  for (const auto [behind, source] : Behind<Source>(topology, node)) {
     if (!plan.timed || !source->time) continue;
     text += fmt::format("\n{} {}", Lower(source->time->column),
                         static_cast<int>(source->time->unit.value_or(arrow::TimeUnit::MILLI)));
@@ -248,12 +236,12 @@ class Placer {
   /// there; which may bring other stateful nodes into it.
   bool ForwardOneTable() {
     const Topology graph(placed_);
-    std::set<const Stateful*> taken;
+    std::set<int> taken;
     for (int index = 0; index < std::ssize(placed_); ++index) {
       if (!IsSink(placed_[index]) || RoleOf<TableSink>(placed_[index])) continue;
-      taken.insert_range(Behind<Stateful>(graph, index));
+      for (const auto node : Behind<Stateful>(graph, index)) taken.insert(node.index);
     }
-    const auto is_taken = [&](const Stateful* node) { return taken.contains(node); };
+    const auto is_taken = [&](const auto node) { return taken.contains(node.index); };
     for (int index = 0; index < std::ssize(placed_); ++index) {
       if (!RoleOf<TableSink>(placed_[index]) ||
           std::ranges::none_of(Behind<Stateful>(graph, index), is_taken)) {
@@ -274,7 +262,7 @@ class Placer {
     auto exchange = std::make_shared<Exchange>(entry.name, NewSuffix(entry.name, kind));
     const Topology graph(placed_);
     for (const int parent : entry.parents) {
-      for (const Source* source : Behind<Source>(graph, parent)) {
+      for (const auto [behind, source] : Behind<Source>(graph, parent)) {
         exchange->roots.append_range(source->exchange ? source->exchange->roots
                                                       : std::vector{*source});
         if (source->exchange) {
@@ -369,7 +357,8 @@ bool TracksTime(const StatefulPlan& plan) {
 
 std::vector<std::string> TopicsBehind(const Topology& topology, int node) {
   std::set<std::string> topics;
-  for (const Source* source : Behind<Source>(topology, node)) topics.insert_range(source->topics);
+  for (const auto [behind, source] : Behind<Source>(topology, node))
+    topics.insert_range(source->topics);
   return {topics.begin(), topics.end()};
 }
 
@@ -398,10 +387,8 @@ arrow::Status CheckStatefulSink(const Topology& topology, int index) {
   }
   ARROW_ASSIGN_OR_RAISE(const StreamFacts facts, topology.FactsOf(topology.node(index)));
   if (!facts.changing) return arrow::Status::OK();
-  const std::vector<bool> feeds = AncestorsOf(topology, index);
-  for (int node = 0; node < index; ++node) {
-    if (feeds[node] && RoleOf<Merge>(topology.entries()[node]) &&
-        topology.FactsOf(topology.node(node))->changing) {
+  for (const auto merge : Behind<Merge>(topology, index)) {
+    if (topology.FactsOf(topology.node(merge.index))->changing) {
       return ConfigFault(
           "rows that replace earlier ones of their group cannot be merged with "
           "others. Give each result a sink of its own");

@@ -60,10 +60,8 @@ StreamFacts FactsAt(const Topology& topology, int node) {
 
 arrow::Status CheckTimed(const Topology& topology, int parent) {
   if (FactsAt(topology, parent).timed) return arrow::Status::OK();
-  const std::vector<bool> feeds = AncestorsOf(topology, parent);
-  for (int node = 0; node <= parent; ++node) {
-    const auto* source = RoleOf<Source>(topology.entries()[node]);
-    if (!feeds[node] || !source || source->time) continue;
+  for (const auto [node, source] : Behind<Source>(topology, parent)) {
+    if (source->time) continue;
     return ConfigFault(fmt::format(
         "it goes by event time, so {} needs max_delay: how far out of order its rows may come. Add "
         "max_delay = \"5s\", say",

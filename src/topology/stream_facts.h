@@ -8,11 +8,6 @@
 
 namespace tailrace {
 
-/// Null if it is not known yet.
-inline std::shared_ptr<arrow::Schema> SchemaAt(const Topology& topology, int node) {
-  return topology.SchemaOf(topology.node(node)).ValueOr(nullptr);
-}
-
 /// Plans `op` for its parents, with every input's `columns` set, and checks that it can run there.
 arrow::Result<StatefulPlan> PlanStateful(const Topology& topology, const StatefulOperator& op,
                                          const std::vector<Node>& parents);

@@ -14,6 +14,8 @@
 
 namespace tailrace {
 
+bool StoresAsJson(const TableSink& sink, const arrow::Field& field);
+
 /// The rows as the sink's table takes them: with or without metadata, nested values as it asks.
 arrow::Result<std::shared_ptr<arrow::RecordBatch>> RowsForTable(
     const TableSink& sink, std::shared_ptr<arrow::RecordBatch> batch);
@@ -40,40 +42,5 @@ arrow::Result<Faults> WriteRows(const TableSink& sink, Sink& table,
 /// Makes the table ready for batches of `schema`, so that a misfit is refused before any is read.
 arrow::Status PrepareTable(const TableSink& sink, Sink& table,
                            const std::shared_ptr<arrow::Schema>& schema, Waiter& waiter);
-
-/// The columns that one source decodes into. The tables that it feeds directly own them; without
-/// any, every proposal stands.
-class SourceColumns {
- public:
-  struct Owner {
-    const TableSink* sink;
-    Sink* table;
-    std::string name;
-  };
-
-  /// The source and the owners' pointers must outlive the result. With `marks_absences`, the
-  /// decoder is asked to tell a missing field from a null in every column.
-  static arrow::Result<SourceColumns> Make(const Source& source, std::vector<Owner> owners,
-                                           Waiter& waiter, bool marks_absences = false);
-
-  const std::shared_ptr<arrow::Schema>& schema() const { return schema_; }
-  bool has_owners() const { return !owners_.empty(); }
-
-  /// Whether `proposed` changes the type of a column, as opposed to adding some.
-  bool IsWidenedBy(const arrow::Schema& proposed) const;
-
-  /// Takes what the owners make of `proposed`.
-  arrow::Status Adopt(std::shared_ptr<arrow::Schema> proposed, Waiter& waiter);
-
- private:
-  arrow::Status StartDeclared(Waiter& waiter);
-  arrow::Status StartGrowing(const Source& source, Waiter& waiter);
-  void SetColumns(arrow::FieldVector fields, const arrow::Schema& like);
-
-  std::vector<Owner> owners_;
-  bool marks_absences_ = false;
-  std::shared_ptr<arrow::Schema> pinned_;
-  std::shared_ptr<arrow::Schema> schema_;
-};
 
 }  // namespace tailrace

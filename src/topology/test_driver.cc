@@ -15,6 +15,7 @@
 #include "topology/graph.h"
 #include "topology/memory_table.h"
 #include "topology/placement.h"
+#include "topology/test_records.h"
 
 namespace tailrace {
 namespace {
@@ -85,15 +86,6 @@ class ManualClock final : public Clock {
   int64_t now_us_ = SystemClock().WallUs();
 };
 
-Records Numbered(const TopicPartition& origin, std::span<const TestRecord> records,
-                 int64_t offset) {
-  RecordsBuilder builder;
-  for (const TestRecord& record : records) {
-    builder.Append({record.key, record.value, record.timestamp_ms, offset++, record.headers});
-  }
-  return builder.Finish(origin);
-}
-
 }  // namespace
 
 struct TestDriver::State {
@@ -145,7 +137,8 @@ struct TestDriver::State {
 
   arrow::Status Feed(const Records& records) {
     Position& position = positions[records.origin()];
-    ARROW_RETURN_NOT_OK(Run(records, position));
+    const auto deliver = [&](Job& job) { return execution->Deliver(job, position); };
+    ARROW_RETURN_NOT_OK(execution->RunHere(records, Execution::OnOutage::kFail, deliver));
     if (!records.empty()) position.next_offset = records[records.size() - 1].offset + 1;
     return arrow::Status::OK();
   }
@@ -175,7 +168,7 @@ struct TestDriver::State {
       ARROW_RETURN_NOT_OK(CommitOnce());
       for (const auto& [partition, log] : outputs.internal) {
         const int64_t next = positions.at(partition).next_offset;
-        ARROW_RETURN_NOT_OK(Feed(Numbered(partition, std::span(log).subspan(next), next)));
+        ARROW_RETURN_NOT_OK(Feed(RecordsOf(partition, std::span(log).subspan(next), next)));
       }
     } while (stage() && stage()->dirty());
     return arrow::Status::OK();
@@ -191,29 +184,6 @@ struct TestDriver::State {
 
   arrow::Status Guard(const arrow::Status& status) {
     return status.ok() ? status : status & Restart();
-  }
-
-  arrow::Status Run(const Records& records, Position& position) {
-    Job job{.input = records};
-    arrow::Status status = Decode(job);
-    if (status.ok()) status = execution->Process(job);
-    if (status.IsCapacityError() && records.size() > 1) {
-      const int64_t half = records.size() / 2;
-      ARROW_RETURN_NOT_OK(Run(records.Slice(0, half), position));
-      return Run(records.Slice(half, records.size() - half), position);
-    }
-    ARROW_RETURN_NOT_OK(status);
-    return execution->Deliver(job, position);
-  }
-
-  arrow::Status Decode(Job& job) {
-    ARROW_RETURN_NOT_OK(execution->Bind(job));
-    ARROW_RETURN_NOT_OK(execution->Decode(job));
-    if (!job.wants_columns()) return arrow::Status::OK();
-    Job* const jobs[] = {&job};
-    ARROW_RETURN_NOT_OK(execution->Evolve(jobs, arrow::Status::OK));
-    ARROW_RETURN_NOT_OK(execution->Bind(job));
-    return execution->Decode(job);
   }
 
   TestOptions options;
@@ -251,7 +221,7 @@ arrow::Result<std::unique_ptr<TestDriver>> TestDriver::Make(const Topology& topo
 
 arrow::Status TestDriver::Pipe(const TopicPartition& origin,
                                const std::vector<TestRecord>& records) {
-  return Pipe(Numbered(origin, records, NextOffset(origin)));
+  return Pipe(RecordsOf(origin, records, NextOffset(origin)));
 }
 
 arrow::Status TestDriver::Pipe(const Records& records) {

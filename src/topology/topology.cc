@@ -275,11 +275,9 @@ arrow::Status Topology::Validate() const {
   for (int sink = 0; sink < std::ssize(entries_); ++sink) {
     if (!IsSink(entries_[sink])) continue;
     ARROW_RETURN_NOT_OK(At(Describe(entries_[sink]), CheckStatefulSink(*this, sink)));
-    const std::vector<bool> feeds = AncestorsOf(*this, sink);
-    for (int source = 0; source < sink; ++source) {
-      if (!feeds[source] || !RoleOf<Source>(entries_[source])) continue;
+    for (const auto source : Behind<Source>(*this, sink)) {
       ARROW_RETURN_NOT_OK(
-          At(Describe(entries_[sink]), CheckFeed(entries_[sink], entries_[source])));
+          At(Describe(entries_[sink]), CheckFeed(entries_[sink], entries_[source.index])));
     }
   }
   return arrow::Status::OK();

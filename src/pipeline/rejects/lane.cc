@@ -53,7 +53,7 @@ std::string Routes::TableOf(int sink, const std::string& topic) const {
 
 arrow::Result<Lane> Lane::Make(const Routes& routes, std::optional<int> through,
                                const std::vector<int>& ends, Outputs& outputs, Waiter& waiter) {
-  Lane lane(waiter);
+  Lane lane;
   std::vector<Topology::Entry> entries;
   std::map<int, int> copies;
   for (int node = 0; node < std::ssize(routes.topology().entries()); ++node) {
@@ -84,27 +84,6 @@ arrow::Result<Lane> Lane::Make(const Routes& routes, std::optional<int> through,
       Execution::Make(Topology(std::move(entries)), outputs, waiter,
                       {BadRecordPolicy::kSkip, /*max_bad_in_a_row=*/0, /*logs=*/false}, {}));
   return lane;
-}
-
-arrow::Status Lane::Decode(Job& job) {
-  ARROW_RETURN_NOT_OK(execution_->Bind(job));
-  return waiter_->Retry([&] { return execution_->Decode(job); });
-}
-
-arrow::Status Lane::Process(const Records& records, const Use& use,
-                            const std::function<arrow::Status()>& commit) {
-  Job job{.input = records};
-  arrow::Status status = Decode(job);
-  if (status.ok() && job.wants_columns()) {
-    Job* const jobs[] = {&job};
-    status = execution_->Evolve(jobs, commit);
-    if (status.ok()) status = Decode(job);
-  }
-  if (status.ok()) status = execution_->Process(job);
-  if (!status.IsCapacityError() || records.size() < 2) return status.ok() ? use(job) : status;
-  const int64_t half = records.size() / 2;
-  ARROW_RETURN_NOT_OK(Process(records.Slice(0, half), use, commit));
-  return Process(records.Slice(half, records.size() - half), use, commit);
 }
 
 }  // namespace tailrace::rejects

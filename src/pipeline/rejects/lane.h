@@ -58,20 +58,19 @@ class Lane {
                                   const std::vector<int>& ends, Outputs& outputs, Waiter& waiter);
   static constexpr const char* kProbe = "\t";
 
-  /// Calls `use` with a processed job, or with several in order if one would be too large. `commit`
-  /// is called before a column's type changes.
+  /// As `Execution::RunHere`.
   arrow::Status Process(const Records& records, const Use& use,
-                        const std::function<arrow::Status()>& commit = arrow::Status::OK);
+                        const std::function<arrow::Status()>& commit = arrow::Status::OK) {
+    return execution_->RunHere(records, Execution::OnOutage::kWait, use, commit);
+  }
   arrow::Status Deliver(Job& job, Position& position) { return execution_->Deliver(job, position); }
 
   /// The stage's node for one in a job.
   int NodeOf(const Job::Exit& exit) const { return nodes_[exit.node]; }
 
  private:
-  explicit Lane(Waiter& waiter) : waiter_(&waiter) {}
-  arrow::Status Decode(Job& job);
+  Lane() = default;
 
-  Waiter* waiter_;
   std::vector<int> nodes_;
   std::unique_ptr<Execution> execution_;
 };
