@@ -15,6 +15,7 @@
 #include "sql/stream_functions.h"
 #include "sql/streams.h"
 #include "sql/timing.h"
+#include "sql/trees.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::sql {
@@ -54,21 +55,10 @@ constexpr std::array<std::pair<std::string_view, Function>, 24> kFunctions = {{
 
 bool IsAggregateCall(const Tree& node) { return duck::IsAggregate(node).ValueOr(false); }
 
-bool IsStar(const Tree& node) { return TextOf(node, "class") == "STAR"; }
-
 bool IsWindowColumn(const Tree& node) {
-  if (TextOf(node, "class") != "COLUMN_REF") return false;
+  if (!IsColumn(node)) return false;
   const std::string name = Lower(node["column_names"].back().get<std::string>());
   return name == kWindowStartColumn || name == kWindowEndColumn;
-}
-
-Tree CastTo(std::string_view type, Tree value) {
-  return {{"class", "CAST"},
-          {"type", "OPERATOR_CAST"},
-          {"alias", ""},
-          {"child", std::move(value)},
-          {"cast_type", {{"id", type}, {"type_info", nullptr}}},
-          {"try_cast", false}};
 }
 
 /// Splits a grouped SELECT in three: a stateless query for the keys and arguments, the operator,
@@ -183,7 +173,7 @@ class AggregatePlanner {
       if (!alias.empty()) scope_.AddAlias(alias, item);
       item["alias"] = alias;
       if (!alias.empty()) continue;
-      if (TextOf(written, "class") == "COLUMN_REF") {
+      if (IsColumn(written)) {
         item["alias"] = scope_.Spelling(written["column_names"].back());
       } else {
         ARROW_ASSIGN_OR_RAISE(item["alias"], duck::RenderExpression(written));
@@ -212,9 +202,8 @@ class AggregatePlanner {
   arrow::Status FindKeys() {
     const Tree& items = select_["select_list"];
     if (TextOf(select_, "aggregate_handling") == "FORCE_AGGREGATES") {
-      const auto is_column = [](const Tree& node) { return TextOf(node, "class") == "COLUMN_REF"; };
       for (const Tree& item : items) {
-        if (!Contains(item, IsAggregateCall) && Contains(item, is_column)) Remember(keys_, item);
+        if (!Contains(item, IsAggregateCall) && Contains(item, IsColumn)) Remember(keys_, item);
       }
     }
     for (const Tree& written : select_["group_expressions"]) {
@@ -240,7 +229,7 @@ class AggregatePlanner {
   /// There, outside keys and aggregates, an alias comes before a column of its name.
   void InlineAliasesInHaving() {
     duck::Walk(select_["having"], [&](Tree& node) {
-      if (IsAggregateCall(node) || Find(keys_, node) || node.contains("cte_map")) return false;
+      if (IsAggregateCall(node) || Find(keys_, node) || IsQuery(node)) return false;
       const Tree* aliased = scope_.AliasedBy(node);
       if (aliased) Replace(node, *aliased);
       return !aliased && TextOf(node, "class") != "LAMBDA";
@@ -252,7 +241,7 @@ class AggregatePlanner {
     for (const char* clause : {"select_list", "having", "qualify"}) {
       duck::Walk(std::as_const(select_[clause]), [&](const Tree& node) {
         if (IsAggregateCall(node)) Remember(calls_, node);
-        return !IsAggregateCall(node) && !node.contains("cte_map");
+        return !IsAggregateCall(node) && !IsQuery(node);
       });
     }
   }
@@ -383,14 +372,14 @@ class AggregatePlanner {
 
   /// Turns an expression over the rows into one over the operator's results.
   arrow::Status Rewrite(Tree& tree, const std::set<std::string>& parameters = {}) {
-    if (!tree.is_structured() || tree.contains("cte_map")) return arrow::Status::OK();
+    if (!tree.is_structured() || IsQuery(tree)) return arrow::Status::OK();
     if (!Scope::IsParameter(tree, parameters)) {
       const Term* term = IsAggregateCall(tree) ? Find(calls_, tree) : Find(keys_, tree);
       if (term) {
         Replace(tree, duck::ColumnRef({term->result}));
         return arrow::Status::OK();
       }
-      if (TextOf(tree, "class") == "COLUMN_REF") return RewriteField(tree);
+      if (IsColumn(tree)) return RewriteField(tree);
       if (TextOf(tree, "class") == "FUNCTION" && scope_.HasColumn(TextOf(tree, "schema"))) {
         // `country.lower()`
         tree["children"].insert(tree["children"].begin(), duck::ColumnRef({tree["schema"]}));

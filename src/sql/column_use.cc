@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "duck/syntax.h"
+#include "sql/trees.h"
 
 namespace tailrace::sql {
 namespace {
@@ -44,8 +45,8 @@ class UseFinder {
     if (Has(node, "select_list")) {
       for (const Tree& item : node["select_list"]) passed_on_.insert(&item);
     }
-    if (TextOf(node, "class") == "STAR") use_.reads_all |= !passed_on_.contains(&node);
-    if (TextOf(node, "class") != "COLUMN_REF") return;
+    if (IsStar(node)) use_.reads_all |= !passed_on_.contains(&node);
+    if (!IsColumn(node)) return;
     const Tree& parts = node["column_names"];
     const std::string last = Lower(parts.back().get<std::string>());
     if (parts.size() == 1) whole_names_.insert(last);

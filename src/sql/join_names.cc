@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "sql/streams.h"
+#include "sql/trees.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace::sql {
@@ -23,7 +24,7 @@ bool Same(std::string_view first, std::string_view second) { return Lower(first)
 }  // namespace
 
 arrow::Status JoinNames::AddTable(const Tree& item, const arrow::Schema& columns) {
-  std::string alias(TextOf(item, Has(item, "alias") ? "alias" : "table_name"));
+  std::string alias(TableAlias(item));
   if (alias.empty()) alias = fmt::format("unnamed_subquery{}", aliases_.size() + 1);
   if (std::ranges::contains(aliases_, Lower(alias), Lower)) {
     return duck::FaultIn(
@@ -79,11 +80,8 @@ arrow::Result<Tree> JoinNames::Merge(const std::string& name, Tables kept, Table
         std::ranges::find(star_order_, static_cast<size_t>(first[0] - columns_.data())),
         std::ranges::find(star_order_, static_cast<size_t>(second[0] - columns_.data())));
   }
-  return Tree{{"class", "COMPARISON"},
-              {"type", "COMPARE_EQUAL"},
-              {"alias", ""},
-              {"left", duck::ColumnRef({aliases_[first[0]->table], name})},
-              {"right", duck::ColumnRef({aliases_[second[0]->table], name})}};
+  return Compare("COMPARE_EQUAL", duck::ColumnRef({aliases_[first[0]->table], name}),
+                 duck::ColumnRef({aliases_[second[0]->table], name}));
 }
 
 void JoinNames::Settle() {
@@ -214,7 +212,7 @@ arrow::Status JoinNames::RewriteSelect(Tree& select, bool alone) {
   Scope scope{{0, aliases_.size()}, /*qualifies=*/true};
   Tree items = Tree::array();
   for (const Tree& item : select["select_list"]) {
-    if (TextOf(item, "class") == "STAR" && !item.value("columns", false) && !Has(item, "expr") &&
+    if (IsStar(item) && !item.value("columns", false) && !Has(item, "expr") &&
         (Has(item, "relation_name") ? is_ours(item) : alone)) {
       ARROW_ASSIGN_OR_RAISE(const Tree expanded, Expand(item));
       items.insert(items.end(), expanded.begin(), expanded.end());
@@ -240,7 +238,7 @@ arrow::Status JoinNames::RewriteSelect(Tree& select, bool alone) {
   });
   arrow::Status status;
   duck::Walk(select, [&](const Tree& node) {
-    if (TextOf(node, "class") == "STAR" && (!Has(node, "relation_name") || is_ours(node))) {
+    if (IsStar(node) && (!Has(node, "relation_name") || is_ours(node))) {
       if (renames || is_ours(node)) {
         status &= duck::FaultIn(
             node, "over this join, * and COLUMNS cannot stand here. Name the columns", user_);

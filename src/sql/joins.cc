@@ -14,6 +14,7 @@
 #include "sql/stream_functions.h"
 #include "sql/streams.h"
 #include "sql/timing.h"
+#include "sql/trees.h"
 #include "tailrace/ops/columns.h"
 #include "tailrace/ops/filter.h"
 #include "topology/table_feed.h"
@@ -42,12 +43,6 @@ Tree* FindJoin(Tree& table) {
   if (TextOf(table, "type") != "JOIN") return nullptr;
   if (JoinsTwo(table)) return &table;
   return FindJoin(table[ReadsStream(table["left"]) ? "left" : "right"]);
-}
-
-// The name of the column that `expression` is, or "".
-std::string ColumnName(const Tree& expression) {
-  const Tree path = expression.value("column_names", Tree::array());
-  return path.size() == 1 ? path[0].get<std::string>() : "";
 }
 
 /// A table of the FROM clause, or a join of two parts.
@@ -414,9 +409,7 @@ arrow::Status CheckLookups(const Tree& query, const Lookups& lookups, duck::User
     return true;
   });
   for (const Tree* table : RelationsIn(query)) {
-    const bool plain =
-        !Has(*table, "column_name_alias") && !Has(*table, "sample") && !Has(*table, "at_clause");
-    if (!LookupAt(*table, lookups) || (plain && joined.contains(table))) continue;
+    if (!LookupAt(*table, lookups) || (IsPlainTable(*table) && joined.contains(table))) continue;
     return duck::FaultIn(
         *table,
         fmt::format("{0} is a look-up table, which can only be joined to a stream as it is. Write "

@@ -15,6 +15,7 @@
 #include "sql/stream_functions.h"
 #include "sql/streams.h"
 #include "sql/tracing.h"
+#include "sql/trees.h"
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
@@ -149,8 +150,7 @@ arrow::Result<Stream> Planner::Plan(Tree query, std::string_view kind) {
 
 arrow::Result<Stream> Planner::PlanTable(Tree table, std::string_view kind) {
   ARROW_RETURN_NOT_OK(LowerTable(table));
-  if (TextOf(table, "type") != "BASE_TABLE" || Has(table, "column_name_alias") ||
-      Has(table, "sample") || Has(table, "at_clause")) {
+  if (!IsPlainTable(table)) {
     return Plan(duck::SelectAll(std::move(table)), kind);
   }
   const std::string name(TextOf(table, "table_name"));

@@ -8,9 +8,9 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "sql/scope.h"
 #include "sql/stream_functions.h"
 #include "sql/timing.h"
+#include "sql/trees.h"
 #include "tailrace/ops/rank.h"
 #include "tailrace/record/metadata.h"
 
@@ -24,8 +24,6 @@ using duck::Tree;
 constexpr const char* kRankColumn = "__rank";
 constexpr std::string_view kExample =
     "QUALIFY row_number() OVER (PARTITION BY window_start ORDER BY total DESC) <= 3";
-
-bool HasStar(const Tree& item) { return !NodesIn(item, "class", "STAR").empty(); }
 
 Tree Named(Tree expression, const std::string& name) {
   expression["alias"] = name;
@@ -113,7 +111,7 @@ class RankLowering {
           path.size() == 1 ? ranked_.find(Lower(path[0].get<std::string>())) : ranked_.end();
       if (kind != "WINDOW" && alias == ranked_.end()) {
         reads_row |= kind == "COLUMN_REF" || kind == "STAR";
-        return !node.contains("cte_map");
+        return !IsQuery(node);
       }
       node = Named(kind == "WINDOW" ? duck::ColumnRef({kRankColumn}) : alias->second,
                    std::string(TextOf(node, "alias")));
@@ -200,10 +198,9 @@ class RankLowering {
 
   /// Without the qualifier that all columns of a lone table may have.
   Tree Unqualified(Tree expression) const {
-    const Tree& table = input_["from_table"];
-    const std::string alias = Lower(TextOf(table, Has(table, "alias") ? "alias" : "table_name"));
+    const std::string alias = Lower(TableAlias(input_["from_table"]));
     duck::Walk(expression, [&](Tree& node) {
-      if (!Has(node, "column_names")) return !node.contains("cte_map");
+      if (!Has(node, "column_names")) return !IsQuery(node);
       Tree& path = node["column_names"];
       for (Tree& part : path) part = Lower(part.get<std::string>());
       if (path.size() > 1 && path[0] == alias) path.erase(0);
@@ -215,8 +212,7 @@ class RankLowering {
   /// The column of the ranking's input that has the value of `expression`.
   arrow::Result<std::string> ColumnFor(const Tree& expression) {
     const Tree plain = Unqualified(expression);
-    const Tree path = plain.value("column_names", Tree::array());
-    std::string name = path.size() == 1 ? path[0].get<std::string>() : "";
+    std::string name = ColumnName(plain);
     if (IsMetadataColumn(name) && !IsRead(name)) return name;
     ARROW_ASSIGN_OR_RAISE(const std::string text, duck::RenderExpression(plain));
     // A name means the input's column before the select list's.
@@ -225,12 +221,12 @@ class RankLowering {
       std::string own = Lower(TextOf(item, "alias"));
       redefined |=
           IsRead(name) && (own == name || Has(item, "replace_list") || Has(item, "rename_list") ||
-                           (HasStar(item) && TextOf(item, "class") != "STAR"));
+                           (Contains(item, IsStar) && !IsStar(item)));
       if (own.empty() && Has(item, "column_names")) {
         own = Lower(item["column_names"].back().get<std::string>());
         redefined |= own == name;
       }
-      if (own.empty() || HasStar(item)) continue;
+      if (own.empty() || Contains(item, IsStar)) continue;
       ARROW_ASSIGN_OR_RAISE(const std::string its_text, duck::RenderExpression(Unqualified(item)));
       if (its_text != text || std::ranges::contains(selected_, own + "_1", Lower)) continue;
       name = own;

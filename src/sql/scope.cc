@@ -5,6 +5,7 @@
 #include <arrow/type.h>
 
 #include "base/text.h"
+#include "sql/trees.h"
 #include "tailrace/record/metadata.h"
 
 namespace tailrace::sql {
@@ -13,8 +14,6 @@ namespace {
 using duck::Has;
 using duck::TextOf;
 using duck::Tree;
-
-bool IsColumn(const Tree& tree) { return TextOf(tree, "class") == "COLUMN_REF"; }
 
 std::string PartOf(const Tree& reference, size_t index) {
   return Lower(reference["column_names"][index].get<std::string>());
@@ -25,34 +24,11 @@ void AddTables(const Tree& from, Scope::Names& tables) {
     AddTables(from["left"], tables);
     AddTables(from["right"], tables);
   } else {
-    tables.insert(Lower(TextOf(from, Has(from, "alias") ? "alias" : "table_name")));
+    tables.insert(Lower(TableAlias(from)));
   }
 }
 
 }  // namespace
-
-bool Contains(const Tree& tree, const std::function<bool(const Tree&)>& test) {
-  bool found = false;
-  duck::Walk(tree, [&](const Tree& node) {
-    found = found || test(node);
-    return !found && !node.contains("cte_map");
-  });
-  return found;
-}
-
-std::vector<const Tree*> NodesIn(const Tree& tree, const char* key, std::string_view value) {
-  std::vector<const Tree*> found;
-  Contains(tree, [&](const Tree& node) {
-    if (TextOf(node, key) == value) found.push_back(&node);
-    return false;
-  });
-  return found;
-}
-
-void Replace(Tree& tree, Tree expression) {
-  expression["alias"] = TextOf(tree, "alias");
-  tree = std::move(expression);
-}
 
 arrow::Result<Scope> Scope::Of(const Planner& planner, const Tree& from) {
   Scope scope;
@@ -78,7 +54,7 @@ std::string Scope::Spelling(const std::string& name) const {
 
 arrow::Result<std::vector<std::string>> Scope::Expand(const Tree& star,
                                                       const Planner& planner) const {
-  if (TextOf(star, "class") != "STAR" || (Has(star, "relation_name") && tables_.size() > 1)) {
+  if (!IsStar(star) || (Has(star, "relation_name") && tables_.size() > 1)) {
     return RefuseStar(star, planner);
   }
   for (const char* part : {"expr", "replace_list", "rename_list", "qualified_exclude_list"}) {
@@ -101,7 +77,7 @@ void Scope::AddAlias(const std::string& alias, const Tree& expression) {
 }
 
 void Scope::InlineAliases(Tree& tree, const Names& parameters) const {
-  if (!tree.is_structured() || tree.contains("cte_map")) return;
+  if (!tree.is_structured() || IsQuery(tree)) return;
   if (!IsColumn(tree)) {
     const Names inner = ParametersIn(tree, parameters);
     for (Tree& child : tree) InlineAliases(child, inner);

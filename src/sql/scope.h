@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -12,16 +11,6 @@
 #include "sql/planner.h"
 
 namespace tailrace::sql {
-
-/// Whether `test` holds for any part of `tree` outside its subqueries.
-bool Contains(const duck::Tree& tree, const std::function<bool(const duck::Tree&)>& test);
-
-/// The parts of `tree`, outside its subqueries, whose `key` is `value`.
-std::vector<const duck::Tree*> NodesIn(const duck::Tree& tree, const char* key,
-                                       std::string_view value);
-
-/// Puts `expression` in the place of `tree`, under its alias.
-void Replace(duck::Tree& tree, duck::Tree expression);
 
 /// What the names in one SELECT mean, as far as is needed to tell that two expressions are the
 /// same.

@@ -6,7 +6,8 @@
 
 #include "base/text.h"
 #include "duck/row_local.h"
-#include "duck/scalar.h"
+#include "sql/timing.h"
+#include "sql/trees.h"
 #include "tailrace/ops/deduplicate.h"
 #include "topology/graph.h"
 
@@ -57,19 +58,10 @@ arrow::Result<Stream> PlanInput(Planner& planner, const Tree& table) {
 arrow::Result<Window::Duration> DurationOf(const Planner& planner, const Tree& table, int index) {
   const Tree& argument = table["function"]["children"][index];
   ARROW_RETURN_NOT_OK(duck::CheckRowLocal(argument, planner.user()));
-  ARROW_ASSIGN_OR_RAISE(const std::string sql, duck::RenderExpression(argument));
-  const auto row = arrow::RecordBatch::Make(arrow::schema({}), 1, arrow::ArrayVector());
-  const auto scalar = duck::Scalar::Make(sql, row->schema(), "INTERVAL");
-  const auto values = scalar.ok() ? scalar->Evaluate(*row).ValueOr(nullptr) : nullptr;
-  if (!values || values->IsNull(0)) {
-    return Misused(planner, table, argument, "this is not a constant interval");
-  }
-  const auto interval = static_cast<const arrow::MonthDayNanoIntervalArray&>(*values).Value(0);
-  if (interval.months != 0) {
-    return planner.Fault(argument, "months and years differ in length. Give it in days");
-  }
-  const std::chrono::days days(std::clamp(interval.days, -1'000'000, 1'000'000));
-  return days + Window::Duration(interval.nanoseconds / 1000);
+  ARROW_ASSIGN_OR_RAISE(const auto interval, IntervalOf(planner, argument));
+  if (!interval) return Misused(planner, table, argument, "this is not a constant interval");
+  const std::chrono::days days(std::clamp(interval->days, -1'000'000, 1'000'000));
+  return days + Window::Duration(interval->nanoseconds / 1000);
 }
 
 // Bounds have no zone if the time column of the first source has none.
@@ -93,7 +85,7 @@ arrow::Result<Stream> PlanDeduplicate(Planner& planner, const Tree& table) {
   std::vector<std::string> keys;
   for (size_t index = 2; index < arguments.size(); ++index) {
     const Tree& key = arguments[index];
-    if (TextOf(key, "class") != "COLUMN_REF" || key["column_names"].size() != 1) {
+    if (!IsColumn(key) || key["column_names"].size() != 1) {
       return Misused(planner, table, key, "a key must be a column; compute others in a subquery");
     }
     keys.push_back(key["column_names"][0]);

@@ -10,8 +10,6 @@
 
 namespace tailrace::sql {
 
-inline bool IsQuery(const duck::Tree& node) { return node.contains("cte_map"); }
-
 /// Every mention of a relation in `tree`, in the order of the text.
 std::vector<const duck::Tree*> RelationsIn(const duck::Tree& tree);
 

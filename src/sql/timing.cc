@@ -12,6 +12,7 @@
 #include "duck/scalar.h"
 #include "ops/stream_join.h"
 #include "record/types.h"
+#include "sql/trees.h"
 #include "tailrace/record/metadata.h"
 #include "topology/graph.h"
 
@@ -57,10 +58,6 @@ double NumericUnitUs(const Topology& topology, Node node) {
   return 1000;
 }
 
-Tree Compare(const char* type, const Tree& left, const Tree& right) {
-  return {{"class", "COMPARISON"}, {"type", type}, {"alias", ""}, {"left", left}, {"right", right}};
-}
-
 struct Term {
   int sign;
   const Tree* tree;
@@ -69,7 +66,7 @@ struct Term {
 bool ReadsRow(const Tree& tree) {
   bool reads = false;
   duck::Walk(tree, [&](const Tree& node) {
-    reads |= TextOf(node, "class") == "COLUMN_REF";
+    reads |= IsColumn(node);
     return !reads;
   });
   return reads;
@@ -85,60 +82,39 @@ void AddTerms(const Tree& sum, int sign, std::vector<Term>& columns, std::vector
   AddTerms(sum["children"][1], function == "+" ? sign : -sign, columns, constants);
 }
 
+/// Its one value, or null if that is null or `constant` cannot be cast to `type`.
+arrow::Result<std::shared_ptr<arrow::Array>> ValueAs(std::string_view type, const Tree& constant) {
+  ARROW_ASSIGN_OR_RAISE(const std::string sql, duck::RenderExpression(constant));
+  const auto row = arrow::RecordBatch::Make(arrow::schema({}), 1, arrow::ArrayVector());
+  const auto scalar = duck::Scalar::Make(sql, row->schema(), type);
+  const auto values = scalar.ok() ? scalar->Evaluate(*row).ValueOr(nullptr) : nullptr;
+  return values && values->IsValid(0) ? values : nullptr;
+}
+
 /// Nothing for a constant that is no fixed length of time.
 arrow::Result<std::optional<long double>> LengthUs(const Planner& planner, const Tree& constant,
                                                    double unit_us) {
-  ARROW_ASSIGN_OR_RAISE(const std::string sql, duck::RenderExpression(constant));
-  const auto row = arrow::RecordBatch::Make(arrow::schema({}), 1, arrow::ArrayVector());
-  for (const std::string_view type : {"INTERVAL", "DOUBLE"}) {
-    const auto scalar = duck::Scalar::Make(sql, row->schema(), type);
-    const auto values = scalar.ok() ? scalar->Evaluate(*row).ValueOr(nullptr) : nullptr;
-    if (!values || values->IsNull(0)) continue;
-    if (type == "DOUBLE") {
-      const double count = static_cast<const arrow::DoubleArray&>(*values).Value(0);
-      if (unit_us > 0 && std::isfinite(count)) return count * unit_us;
-      break;
-    }
-    const auto interval = static_cast<const arrow::MonthDayNanoIntervalArray&>(*values).Value(0);
-    if (interval.months != 0) {
-      return planner.Fault(constant, "months and years differ in length. Give it in days");
-    }
-    const int64_t rest_us = interval.nanoseconds / 1000;
-    return static_cast<long double>(interval.days) * kDayUs + rest_us;
+  ARROW_ASSIGN_OR_RAISE(const auto interval, IntervalOf(planner, constant));
+  if (interval) {
+    const int64_t rest_us = interval->nanoseconds / 1000;
+    return static_cast<long double>(interval->days) * kDayUs + rest_us;
   }
-  return std::nullopt;
+  ARROW_ASSIGN_OR_RAISE(const auto number, ValueAs("DOUBLE", constant));
+  if (!number || unit_us <= 0) return std::nullopt;
+  const double count = static_cast<const arrow::DoubleArray&>(*number).Value(0);
+  if (!std::isfinite(count)) return std::nullopt;
+  return count * unit_us;
 }
 
 }  // namespace
 
-std::vector<Tree> Conjuncts(const Tree& condition) {
-  if (condition.is_null()) return {};
-  if (TextOf(condition, "class") == "BETWEEN") {
-    return {Compare("COMPARE_GREATERTHANOREQUALTO", condition["input"], condition["lower"]),
-            Compare("COMPARE_LESSTHANOREQUALTO", condition["input"], condition["upper"])};
-  }
-  if (TextOf(condition, "type") != "CONJUNCTION_AND") return std::vector<Tree>(1, condition);
-  std::vector<Tree> parts;
-  for (const Tree& child : condition["children"]) parts.append_range(Conjuncts(child));
-  return parts;
-}
-
-Tree AllOf(const std::vector<Tree>& conditions) {
-  if (conditions.size() < 2) return conditions.empty() ? Tree() : conditions[0];
-  return {{"class", "CONJUNCTION"},
-          {"type", "CONJUNCTION_AND"},
-          {"alias", ""},
-          {"children", conditions}};
-}
-
-std::optional<Comparison> ComparisonOf(const Tree& condition) {
-  const std::string_view type = TextOf(condition, "type");
-  if (type == "COMPARE_LESSTHAN") return Comparison{true, false, false};
-  if (type == "COMPARE_LESSTHANOREQUALTO") return Comparison{true, true, false};
-  if (type == "COMPARE_EQUAL") return Comparison{false, true, false};
-  if (type == "COMPARE_GREATERTHANOREQUALTO") return Comparison{false, true, true};
-  if (type == "COMPARE_GREATERTHAN") return Comparison{false, false, true};
-  return std::nullopt;
+arrow::Result<std::optional<arrow::MonthDayNanoIntervalType::MonthDayNanos>> IntervalOf(
+    const Planner& planner, const Tree& constant) {
+  ARROW_ASSIGN_OR_RAISE(const auto values, ValueAs("INTERVAL", constant));
+  if (!values) return std::nullopt;
+  const auto interval = static_cast<const arrow::MonthDayNanoIntervalArray&>(*values).Value(0);
+  if (interval.months == 0) return interval;
+  return planner.Fault(constant, "months and years differ in length. Give it in days");
 }
 
 std::optional<TimeColumn> TimeColumnOf(const Planner& planner, const Stream& stream,

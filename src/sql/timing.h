@@ -9,22 +9,15 @@
 #include <vector>
 
 #include <arrow/result.h>
+#include <arrow/type.h>
 
 #include "sql/planner.h"
 
 namespace tailrace::sql {
 
-/// The parts of a condition that AND joins, with each BETWEEN as two. None for a null tree.
-std::vector<duck::Tree> Conjuncts(const duck::Tree& condition);
-/// The reverse.
-duck::Tree AllOf(const std::vector<duck::Tree>& conditions);
-
-/// `left - right` is below, at or above zero, as far as each is allowed.
-struct Comparison {
-  bool below, equal, above;
-};
-/// Nothing unless `condition` is one of `<`, `<=`, `=`, `>=` and `>`.
-std::optional<Comparison> ComparisonOf(const duck::Tree& condition);
+/// Nothing unless `constant` can be cast to an INTERVAL. One with months is a fault.
+arrow::Result<std::optional<arrow::MonthDayNanoIntervalType::MonthDayNanos>> IntervalOf(
+    const Planner& planner, const duck::Tree& constant);
 
 /// A column that follows the event time.
 struct TimeColumn {

@@ -12,6 +12,7 @@
 #include "duck/evaluate.h"
 #include "duck/row_local.h"
 #include "sql/streams.h"
+#include "sql/trees.h"
 #include "tailrace/base/status.h"
 #include "tailrace/record/metadata.h"
 
@@ -201,7 +202,7 @@ class Rewriter {
   // Points metadata names at the hidden columns, and keeps those out of the row as a struct.
   arrow::Status RewriteNames(Tree& tree, const Scope& scope) const {
     if (!tree.is_structured()) return arrow::Status::OK();
-    if (TextOf(tree, "class") == "COLUMN_REF") return RewriteName(tree, scope);
+    if (IsColumn(tree)) return RewriteName(tree, scope);
     if (TextOf(tree, "class") == "LAMBDA") {
       Scope inner = scope;
       duck::Walk(tree["lhs"], [&](const Tree& node) {
@@ -256,7 +257,7 @@ class Rewriter {
   static std::vector<Tree*> StarsIn(Tree& tree) {
     std::vector<Tree*> stars;
     duck::Walk(tree, [&](Tree& node) {
-      if (TextOf(node, "class") == "STAR") stars.push_back(&node);
+      if (IsStar(node)) stars.push_back(&node);
       return !IsQuery(node);
     });
     return stars;
