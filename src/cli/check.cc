@@ -5,9 +5,12 @@
 #include "base/briefly.h"
 #include "base/text.h"
 #include "cli/console.h"
-#include "cli/display.h"
 #include "cli/json.h"
 #include "cli/verbs.h"
+#include "pipeline/connect/connector.h"
+#include "pipeline/connect/takeover.h"
+#include "pipeline/declarations.h"
+#include "pipeline/stages.h"
 #include "pipeline/state_setup.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
@@ -86,6 +89,56 @@ std::string PlanText(const PipelineSpec& spec, const Plan& plan) {
   const std::vector<std::string> topics = InternalTopics(spec, StagesOf(spec, plan.topology));
   return text + fmt::format("\nInternal topics: {}\n",
                             topics.empty() ? "none" : fmt::to_string(fmt::join(topics, ", ")));
+}
+
+/// Adds what the lake and, if they answer, the brokers show about a connector.
+arrow::Status CheckConnector(PipelineDraft& draft) {
+  std::unique_ptr<Cluster> cluster;
+  arrow::Status held = NoBrokers();
+  if (!draft.spec.kafka.brokers.empty()) {
+    ARROW_ASSIGN_OR_RAISE(cluster, MakeCluster(draft.spec.kafka));
+    held = RetryBriefly([&] { return connect::CheckNoTask(*cluster, draft.spec.name); });
+  }
+  if (FailureOf(held) != Failure::kOther) {
+    cluster.reset();
+    Log(LogLevel::kWarning, "the topics' records are unchecked: " + held.message());
+  } else if (!held.ok()) {
+    Log(LogLevel::kWarning, "`run` would refuse for now: " + held.message());
+  }
+  return RetryBriefly(
+      [&] { return connect::CheckTables(draft.spec, cluster.get(), draft.problems); });
+}
+
+arrow::Status PrintConnector(const PipelineSpec& spec, bool json) {
+  const Connector& connector = *spec.connector;
+  const auto joined = [](const std::vector<std::string>& list) {
+    return Redact(fmt::to_string(fmt::join(list, ", ")));
+  };
+  const std::string bad_records =
+      connector.dead_letters ? Redact("go to topic " + Quoted(connector.dead_letters->topic))
+      : spec.on_bad_record == BadRecordPolicy::kFail ? "stop the connector"
+                                                     : "go to table " + Quoted(RejectsTable(spec));
+  Json report = {{"ok", true},
+                 {"faults", Json::array()},
+                 {"name", Redact(connector.name)},
+                 {"group", Redact(spec.name)},
+                 {"bad_records", bad_records}};
+  std::string text = Redact(fmt::format("Connector {} has no faults.\n\nGroup {}, exactly once\n",
+                                        Quoted(connector.name), Quoted(spec.name)));
+  for (size_t index = 0; index < spec.sinks.size(); ++index) {
+    const SourceSpec& source = spec.sources[index];
+    const SinkSpec& sink = spec.sinks[index];
+    const std::string topics =
+        source.topics.empty() ? Redact(connector.pattern_text) : joined(source.topics);
+    report["tables"].push_back(
+        {{"table", Redact(sink.table)}, {"topics", topics}, {"id_columns", joined(sink.key)}});
+    text += fmt::format(
+        "  {} to {}, {}\n", Printable(topics),
+        sink.table == "{topic}" ? "any other table" : "table " + Quoted(Redact(sink.table)),
+        sink.key.empty() ? "appended" : "upserted on " + Printable(joined(sink.key)));
+  }
+  return json ? PrintJson(Dump(report))
+              : Print(fmt::format("{}  bad records {}\n", text, bad_records));
 }
 
 }  // namespace

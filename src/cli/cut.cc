@@ -8,8 +8,6 @@
 #include "cli/verbs.h"
 #include "tailrace/base/log.h"
 #include "tailrace/pipeline/offsets.h"
-#include "tailrace/pipeline/pipeline_file.h"
-#include "tailrace/pipeline/plan.h"
 #include "topology/event_time.h"
 
 namespace tailrace::cli {
@@ -55,13 +53,10 @@ arrow::Status Restore(const PipelineSpec& spec, std::optional<int64_t> epoch, bo
 }  // namespace
 
 arrow::Status ManageCuts(const FileArguments& file, const CutArguments& arguments, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
-  ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
-  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
-  if (arguments.list) return List(draft.spec, json);
-  if (arguments.restore) return Restore(draft.spec, arguments.epoch, json);
-  ARROW_ASSIGN_OR_RAISE(const PipelineCut made,
-                        RetryBriefly([&] { return CutPipeline(draft.spec); }));
+  ARROW_ASSIGN_OR_RAISE(const PipelineSpec spec, ReadSoundSpec(file));
+  if (arguments.list) return List(spec, json);
+  if (arguments.restore) return Restore(spec, arguments.epoch, json);
+  ARROW_ASSIGN_OR_RAISE(const PipelineCut made, RetryBriefly([&] { return CutPipeline(spec); }));
   if (json) return PrintJson(Dump(CutJson(made)));
   return Print(fmt::format("Made cut {}.{}\n", made.cut.epoch,
                            made.kept ? "" : " The pipeline does not keep its state there yet."));

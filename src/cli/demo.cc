@@ -15,6 +15,7 @@
 #include "cli/summary.h"
 #include "cli/verbs.h"
 #include "duck/evaluate.h"
+#include "pipeline/declarations.h"
 #include "pipeline/line_reader.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/waiter.h"

@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "cli/console.h"
 #include "pipeline/json_text.h"
-#include "record/types.h"
 
 namespace tailrace::cli {
 namespace {
@@ -103,16 +102,6 @@ Grid::Cells MetadataCells(const RecordView& record, int32_t partition) {
 arrow::Result<std::vector<Shown>> ShowTable(const arrow::Table& table) {
   ARROW_ASSIGN_OR_RAISE(const auto batch, table.CombineChunksToBatch());
   return ShowRows(batch);
-}
-
-std::vector<std::string> Declarations(const arrow::Schema& schema) {
-  std::vector<std::string> declarations;
-  for (const auto& field : schema.fields()) {
-    declarations.push_back(fmt::format("{} {}{}", SqlName(field->name()),
-                                       SqlTypeName(*field->type()),
-                                       field->nullable() ? "" : " not null"));
-  }
-  return declarations;
 }
 
 }  // namespace tailrace::cli

@@ -32,7 +32,4 @@ std::string BytesCell(std::optional<std::string_view> bytes);
 
 arrow::Result<std::vector<Shown>> ShowTable(const arrow::Table& table);
 
-/// As in `columns`: "id bigint not null".
-std::vector<std::string> Declarations(const arrow::Schema& schema);
-
 }  // namespace tailrace::cli

@@ -8,8 +8,6 @@
 #include "cli/grid.h"
 #include "cli/json.h"
 #include "cli/verbs.h"
-#include "tailrace/pipeline/pipeline_file.h"
-#include "tailrace/pipeline/plan.h"
 
 namespace tailrace::cli {
 namespace {
@@ -55,13 +53,11 @@ std::string OffsetsText(const StageOffsets& stage) {
 
 arrow::Status ShowOffsets(const FileArguments& file, const std::optional<Start>& reset,
                           bool drop_state, bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
-  ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
-  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
+  ARROW_ASSIGN_OR_RAISE(const PipelineSpec spec, ReadSoundSpec(file));
   if (reset || drop_state) {
-    ARROW_RETURN_NOT_OK(RetryBriefly([&] { return ResetOffsets(draft.spec, reset, drop_state); }));
+    ARROW_RETURN_NOT_OK(RetryBriefly([&] { return ResetOffsets(spec, reset, drop_state); }));
   }
-  ARROW_ASSIGN_OR_RAISE(const auto stages, RetryBriefly([&] { return ReadOffsets(draft.spec); }));
+  ARROW_ASSIGN_OR_RAISE(const auto stages, RetryBriefly([&] { return ReadOffsets(spec); }));
   Json all = Json::array();
   std::string text;
   for (const StageOffsets& stage : stages) {

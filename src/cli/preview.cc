@@ -10,6 +10,7 @@
 #include "cli/display.h"
 #include "cli/verbs.h"
 #include "pipeline/codecs.h"
+#include "pipeline/declarations.h"
 #include "tailrace/pipeline/inspect.h"
 #include "topology/test_records.h"
 

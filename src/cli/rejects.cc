@@ -9,7 +9,6 @@
 #include "cli/display.h"
 #include "cli/signals.h"
 #include "tailrace/base/log.h"
-#include "tailrace/pipeline/plan.h"
 #include "tailrace/pipeline/rejects.h"
 
 namespace tailrace::cli {
@@ -105,14 +104,12 @@ arrow::Status PrintReplay(const ReplayCounts& counts, bool json) {
 
 arrow::Status ManageRejects(const FileArguments& file, const RejectsArguments& arguments,
                             bool json) {
-  ARROW_ASSIGN_OR_RAISE(PipelineDraft draft, ReadDraft(file));
-  ARROW_RETURN_NOT_OK(PlanPipeline(draft.spec, nullptr, draft.problems));
-  ARROW_RETURN_NOT_OK(draft.problems.ToStatus());
-  if (!arguments.replay) return ShowRejects(draft.spec, arguments.samples, json);
+  ARROW_ASSIGN_OR_RAISE(const PipelineSpec spec, ReadSoundSpec(file));
+  if (!arguments.replay) return ShowRejects(spec, arguments.samples, json);
 
   const StopOnSignal stop;
   ReplayCounts counts;
-  arrow::Status status = ReplayRejects(draft.spec, counts, stop.token());
+  arrow::Status status = ReplayRejects(spec, counts, stop.token());
   if (status.IsCancelled() && stop.token().stop_requested()) {
     Log(LogLevel::kWarning, "stopped before the end. Run it again for the rest");
     status = arrow::Status::OK();

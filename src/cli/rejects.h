@@ -4,7 +4,7 @@
 
 #include <arrow/status.h>
 
-#include "cli/connect.h"
+#include "cli/file.h"
 
 namespace tailrace::cli {
 

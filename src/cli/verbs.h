@@ -8,6 +8,7 @@
 #include <arrow/status.h>
 
 #include "cli/connect.h"
+#include "cli/file.h"
 #include "pipeline/line_encoder.h"
 #include "tailrace/pipeline/job.h"
 #include "tailrace/pipeline/spec.h"

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/count.h"
 #include "http/watched.h"
 
 namespace tailrace::http {
@@ -29,10 +30,6 @@ std::string SpanText(int64_t ms) {
   return fmt::format("{} h", seconds / 3600);
 }
 
-std::string RecordsText(int64_t count) {
-  return fmt::format("{} record{}", fmt::group_digits(count), count == 1 ? "" : "s");
-}
-
 bool IsBehind(const Metrics& stage, const StageHistory& history) {
   const double rate = history.Rate(&HistoryPoint::taken);
   // What takes less than a couple of seconds to read is no backlog.
@@ -53,14 +50,15 @@ bool IsBehind(const Metrics& stage, const StageHistory& history) {
 Verdict VerdictOnPace(const Metrics& stage, const StageHistory& history, int64_t now_ms) {
   const double rate = history.Rate(&HistoryPoint::taken);
   const std::string pace =
-      rate < 1 ? "under a record a second" : RecordsText(std::llround(rate)) + " a second";
+      rate < 1 ? "under a record a second" : Count(std::llround(rate), "record") + " a second";
   if (IsBehind(stage, history)) {
-    return {"warn", fmt::format("Behind by {}, and reading {}", RecordsText(LagOf(stage)),
+    return {"warn", fmt::format("Behind by {}, and reading {}", Count(LagOf(stage), "record"),
                                 rate > 0 ? pace : "none just now")};
   }
   if (rate > 0) return {"good", "Keeping up, at " + pace};
   if (const int64_t lag = LagOf(stage); lag > 0) {
-    return {"good", fmt::format("Nothing new to read, with {} left to commit", RecordsText(lag))};
+    return {"good",
+            fmt::format("Nothing new to read, with {} left to commit", Count(lag, "record"))};
   }
   if (stage.recent_commits.empty()) return {"good", "Up to date, with nothing to read so far"};
   return {"good", fmt::format("Up to date, with nothing new since the commit {} ago",

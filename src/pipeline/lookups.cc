@@ -15,6 +15,7 @@
 #include "codec/conform.h"
 #include "ops/take.h"
 #include "pipeline/codecs.h"
+#include "pipeline/declarations.h"
 #include "pipeline/lookup_file.h"
 #include "pipeline/sample.h"
 #include "pipeline/topic_reader.h"
@@ -51,16 +52,6 @@ arrow::Result<SchemaPtr> DeclaredColumns(const LookupSpec& lookup) {
   return fields.empty() ? nullptr : arrow::schema(std::move(fields));
 }
 
-std::vector<std::string> Declarations(const arrow::Schema& columns) {
-  std::vector<std::string> declarations;
-  for (const auto& field : columns.fields()) {
-    declarations.push_back(fmt::format("{} {}{}", SqlName(std::string(PayloadName(field->name()))),
-                                       SqlTypeName(*field->type()),
-                                       field->nullable() ? "" : " not null"));
-  }
-  return declarations;
-}
-
 /// A decoder whose columns are fixed: `source`'s own, or else those that `sample` needs.
 arrow::Result<std::shared_ptr<Decoder>> FixedDecoder(SourceSpec source,
                                                      std::span<const Records> sample,
@@ -71,7 +62,7 @@ arrow::Result<std::shared_ptr<Decoder>> FixedDecoder(SourceSpec source,
   if (columns->num_fields() == 0) {
     return ConfigFault("it has no good rows to infer columns from. Declare `columns`");
   }
-  source.columns = Declarations(*columns);
+  source.columns = Declarations(*columns, PayloadName);
   return DecoderFor(source, registry);
 }
 
@@ -106,7 +97,8 @@ arrow::Result<Rows> Fitted(const arrow::Table& table, const SchemaPtr& columns) 
       if (!fitted.ok() || (!field->nullable() && values->null_count() > 0)) {
         return Status::Invalid("not every value of its ", SqlTypeName(*values->type()), " column ",
                                Quoted(field->name()), " fits ",
-                               Declarations(arrow::Schema({field}))[0], ". Change `columns`");
+                               Declarations(arrow::Schema({field}), PayloadName)[0],
+                               ". Change `columns`");
       }
       arrays.push_back(*fitted);
     }
@@ -117,7 +109,7 @@ arrow::Result<Rows> Fitted(const arrow::Table& table, const SchemaPtr& columns) 
 
 arrow::Result<Rows> Typed(const TextRows& text, const SchemaPtr& columns) {
   SourceSpec source;
-  if (columns) source.columns = Declarations(*columns);
+  if (columns) source.columns = Declarations(*columns, PayloadName);
   for (int column = 0; columns && !text.header.empty() && column < columns->num_fields();
        ++column) {
     const std::string name(PayloadName(columns->field(column)->name()));
@@ -133,7 +125,7 @@ arrow::Result<Rows> Typed(const TextRows& text, const SchemaPtr& columns) {
       const auto field = found->GetFieldByName(PayloadColumn(name));
       fields.push_back(field ? field : arrow::field(PayloadColumn(name), arrow::utf8()));
     }
-    source.columns = Declarations(arrow::Schema(fields));
+    source.columns = Declarations(arrow::Schema(fields), PayloadName);
   }
   ARROW_ASSIGN_OR_RAISE(const auto decoder, FixedDecoder(source, text.records, nullptr));
   Rows rows{decoder->columns()};

@@ -1,10 +1,7 @@
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <regex>
 #include <sstream>
 
@@ -15,6 +12,7 @@
 #include "base/text.h"
 #include "pipeline/keys.h"
 #include "pipeline/keywords.h"
+#include "pipeline/small_file.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -375,21 +373,9 @@ void AddKeywords(toml::table keywords, toml::table& root, Problems& problems) {
   }
 }
 
-arrow::Result<std::string> ReadPipelineText(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kPipelineFileMaxBytes + 1, '\0');
-  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
-    return ConfigFault(fmt::format("cannot read {}: {}. Give the path of a .toml pipeline file",
-                                   Quoted(path), std::strerror(errno)));
-  }
-  if (file.gcount() > kPipelineFileMaxBytes) {
-    return ConfigFault(
-        fmt::format("{} is larger than {} MiB, the limit for a pipeline file. Check the path",
-                    Quoted(path), kPipelineFileMaxBytes >> 20));
-  }
-  text.resize(file.gcount());
-  return text;
-}
+constexpr SmallFile kPipelineFile{.max_bytes = kPipelineFileMaxBytes,
+                                  .limit_for = " for a pipeline file",
+                                  .remedy = "Give the path of a .toml pipeline file"};
 
 }  // namespace
 
@@ -403,7 +389,7 @@ PipelineDraft ParsePipelineFile(std::string_view text, const std::string& path) 
 }
 
 arrow::Result<PipelineDraft> ReadPipelineFile(const std::string& path) {
-  ARROW_ASSIGN_OR_RAISE(const std::string text, ReadPipelineText(path));
+  ARROW_ASSIGN_OR_RAISE(const std::string text, kPipelineFile.Read(path));
   return ParsePipelineFile(text, path);
 }
 
@@ -411,7 +397,7 @@ arrow::Result<PipelineDraft> ReadKeywords(const PipelineKeywords& keywords) {
   PipelineDraft draft{.problems = Problems(keywords.file)};
   draft.problems.set_from_keywords();
   std::string text;
-  if (!keywords.file.empty()) ARROW_RETURN_NOT_OK(ReadPipelineText(keywords.file).Value(&text));
+  if (!keywords.file.empty()) ARROW_RETURN_NOT_OK(kPipelineFile.Read(keywords.file).Value(&text));
   auto root = ParseToml(text, /*is_keywords=*/false, draft.problems);
   auto added = ParseToml(keywords.text, /*is_keywords=*/true, draft.problems);
   ARROW_RETURN_NOT_OK(draft.problems.ToStatus());

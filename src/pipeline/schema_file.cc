@@ -1,9 +1,6 @@
 #include "pipeline/schema_file.h"
 
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <set>
 
 #include <fmt/format.h>
@@ -11,30 +8,24 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "codec/parse_schema.h"
+#include "pipeline/small_file.h"
 
 namespace tailrace {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxBytes = 4 << 20;
+constexpr SmallFile kSchemaFile{.max_bytes = 4 << 20,
+                                .limit_for = " for a schema",
+                                .called = "the schema ",
+                                .remedy = "Give a file's path"};
 constexpr size_t kMaxImports = 1000;
 
 /// However it was saved, a schema is registered as the same text.
 arrow::Result<std::string> ReadSchemaText(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxBytes + 1, '\0');
-  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
-    return ConfigFault(fmt::format("cannot read the schema {}: {}. Give a file's path",
-                                   Quoted(path.string()), std::strerror(errno)));
-  }
-  if (file.gcount() > kMaxBytes) {
-    return ConfigFault(
-        fmt::format("{} is larger than {} MiB, the limit for a schema. Check the path",
-                    Quoted(path.string()), kMaxBytes >> 20));
-  }
-  const size_t mark_bytes = text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
-  return ReplaceAll(text.substr(mark_bytes, file.gcount() - mark_bytes), "\r\n", "\n");
+  ARROW_ASSIGN_OR_RAISE(std::string text, kSchemaFile.Read(path));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return ReplaceAll(std::move(text), "\r\n", "\n");
 }
 
 arrow::Result<fs::path> Locate(const std::string& import, const fs::path& start) {

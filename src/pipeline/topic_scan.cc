@@ -10,6 +10,7 @@
 #include "base/replace.h"
 #include "base/text.h"
 #include "pipeline/codecs.h"
+#include "pipeline/declarations.h"
 #include "pipeline/sample.h"
 #include "record/bad_record.h"
 #include "record/types.h"
@@ -35,10 +36,6 @@ auto ThroughOutage(bool follows, Waiter& waiter, Attempt attempt) -> decltype(at
   waiter.Note(result.status().message());
   SystemClock().SleepMs(kScanPauseMs);
   return nullptr;
-}
-
-std::string DeclarationOf(const arrow::Field& field) {
-  return SqlName(std::string(PayloadName(field.name()))) + " " + SqlTypeName(*field.type());
 }
 
 /// A name that would read as a declaration is written in double quotes.
@@ -180,7 +177,8 @@ arrow::Status TopicScan::Choose() {
     if (IsMetadataColumn(name) || field.name() == kRescuedColumn) continue;
     may_gain_fields |=
         HasStruct(*field.type()) && !decoder_->columns()->GetFieldByName(field.name());
-    source.columns.push_back(DeclarationOf(field) + (field.nullable() ? "" : " not null"));
+    source.columns.push_back(
+        Declaration(PayloadName(field.name()), *field.type(), field.nullable()));
   }
   // A declared struct would pass over a new field in silence.
   if (chosen_.empty() || !decoder_->grows() || may_gain_fields) return arrow::Status::OK();
@@ -259,7 +257,7 @@ std::string TopicScan::Pass::Explain(const Records& records, const Faults& fault
     why = fmt::format(
         "field {} {}, after the stream's columns were fixed. Read again with column_types=[{}]",
         Quoted(PayloadName(field->name())), known ? "needs a wider type" : "first appears here",
-        Quoted(DeclarationOf(*field)));
+        Quoted(Declaration(PayloadName(field->name()), *field->type())));
     break;
   }
   return fmt::format("{} offset {}: {} ({})", records.origin().ToString(), alone[0].offset, why,

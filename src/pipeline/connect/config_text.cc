@@ -1,14 +1,12 @@
 #include "pipeline/connect/config_text.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "pipeline/small_file.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::connect {
@@ -56,17 +54,7 @@ int LineAt(std::string_view text, size_t place) {
 }  // namespace
 
 arrow::Result<std::string> ReadSmallFile(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string text(kMaxConfigBytes + 1, '\0');
-  if (!file || file.read(text.data(), std::ssize(text)).bad()) {
-    return ConfigFault(
-        fmt::format("cannot read {}: {}. Check the path", Quoted(path), std::strerror(errno)));
-  }
-  if (file.gcount() > kMaxConfigBytes) {
-    return ConfigFault(Quoted(path) + " is larger than 512 KiB, the limit. Check the path");
-  }
-  text.resize(file.gcount());
-  return text;
+  return SmallFile{.max_bytes = kMaxConfigBytes, .remedy = "Check the path"}.Read(path);
 }
 
 arrow::Result<ConfigText> ParseProperties(std::string_view text) {

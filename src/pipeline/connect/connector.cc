@@ -27,16 +27,16 @@ arrow::Status CheckTimeParts(const std::string& table, const std::vector<std::st
     const std::string name = Lower(connect::Trim(key.substr(open + 1, key.size() - open - 2)));
     for (const auto& column : columns.fields()) {
       if (Lower(column->name()) != name || arrow::is_temporal(column->type()->id())) continue;
-      return ConfigFault(fmt::format(
-          "ducklake.table.{}.partition-by: {} needs a time, but the records make {} {}. Nothing "
-          "was "
-          "written. Add a transform of type org.apache.kafka.connect.transforms.TimestampConverter"
-          "$Value, with field={}, target.type=Timestamp and {}",
-          Printable(table), Printable(key), Quoted(column->name()), SqlTypeName(*column->type()),
-          Printable(column->name()),
-          arrow::is_integer(column->type()->id())
-              ? "unix.precision=seconds, or whichever unit it counts"
-              : "the text's format"));
+      return ConfigFault(
+          fmt::format("ducklake.table.{}.partition-by: {} needs a time, but the records make {} "
+                      "{}. Nothing was written. Add a transform of type "
+                      "org.apache.kafka.connect.transforms.TimestampConverter$Value, with "
+                      "field={}, target.type=Timestamp and {}",
+                      Printable(table), Printable(key), Quoted(column->name()),
+                      SqlTypeName(*column->type()), Printable(column->name()),
+                      arrow::is_integer(column->type()->id())
+                          ? "unix.precision=seconds, or whichever unit it counts"
+                          : "the text's format"));
     }
   }
   return At(fmt::format("ducklake.table.{}.partition-by", Printable(table)),

@@ -70,8 +70,7 @@ arrow::Result<std::string> PrintEquivalent(const ConfigDraft& draft) {
   if (const auto keys = WithoutEquivalent(spec); !keys.empty()) {
     return ConfigFault(
         fmt::format("these have no equivalent in a pipeline file. Remove them to print one, or run "
-                    "the config as "
-                    "it is\n  {}",
+                    "the config as it is\n  {}",
                     fmt::join(keys, "\n  ")));
   }
   const std::string head =

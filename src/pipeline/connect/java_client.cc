@@ -153,11 +153,10 @@ std::optional<Store> ReadStore(const Settings& settings, const FileCheck& check_
   arrow::Status status = check_file ? check_file(store.path) : arrow::Status::OK();
   if (status.ok()) status = ReadSmallFile(store.path).Value(&store.bytes);
   if (store.bytes.starts_with("\xfe\xed\xfe\xed") || store.bytes.starts_with("\xce\xce\xce\xce")) {
-    status = ConfigFault(
-        fmt::format("a JKS store can only be read by Java. Convert it with `keytool "
-                    "-importkeystore -srckeystore "
-                    "{0} -destkeystore {0}.p12 -deststoretype PKCS12`, and name the new file here",
-                    Printable(store.path)));
+    status = ConfigFault(fmt::format(
+        "a JKS store can only be read by Java. Convert it with `keytool -importkeystore "
+        "-srckeystore {0} -destkeystore {0}.p12 -deststoretype PKCS12`, and name the new file here",
+        Printable(store.path)));
   }
   if (status.ok()) return store;
   settings.Fault("location", status.message());

@@ -106,14 +106,13 @@ arrow::Status CheckNobodyMoved(const std::string& group, const GroupOffsets& off
         stored.at(partition).next_offset == offset.next_offset) {
       continue;
     }
-    return arrow::Status::Invalid(fmt::format(
-        "something else, perhaps the Java connector, has moved group {0} since Tailrace last ran: "
-        "{1} "
-        "is at offset {2} there, and at {3} in the lake. Nothing was read. To go on from the "
-        "group's "
-        "offsets, run `tailrace offsets FILE --reset group:{4}`, or PATCH the connector's offsets",
-        Quoted(group), partition.ToString(), offset.next_offset, stored.at(partition).next_offset,
-        Printable(group)));
+    return arrow::Status::Invalid(
+        fmt::format("something else, perhaps the Java connector, has moved group {0} since "
+                    "Tailrace last ran: {1} is at offset {2} there, and at {3} in the lake. "
+                    "Nothing was read. To go on from the group's offsets, run `tailrace offsets "
+                    "FILE --reset group:{4}`, or PATCH the connector's offsets",
+                    Quoted(group), partition.ToString(), offset.next_offset,
+                    stored.at(partition).next_offset, Printable(group)));
   }
   return arrow::Status::OK();
 }
@@ -193,12 +192,11 @@ arrow::Status CheckNoTask(Cluster& cluster, const std::string& group) {
   const auto stranger =
       std::ranges::find_if(members, [](const auto& id) { return id != "tailrace"; });
   if (stranger == members.end()) return arrow::Status::OK();
-  return arrow::Status::Invalid(fmt::format(
-      "group {} is held by the client {}, such as a Kafka Connect task, and two writers would "
-      "repeat "
-      "rows. Nothing more was read. Drain and stop that connector (PUT /connectors/NAME/stop; a "
-      "paused one keeps its group), then start again",
-      Quoted(group), Quoted(*stranger)));
+  return arrow::Status::Invalid(
+      fmt::format("group {} is held by the client {}, such as a Kafka Connect task, and two "
+                  "writers would repeat rows. Nothing more was read. Drain and stop that connector "
+                  "(PUT /connectors/NAME/stop; a paused one keeps its group), then start again",
+                  Quoted(group), Quoted(*stranger)));
 }
 
 arrow::Status CheckTables(PipelineSpec& spec, Cluster* cluster, Problems& problems) {

@@ -388,8 +388,7 @@ arrow::Status ReplayRejects(const PipelineSpec& spec, ReplayCounts& counts,
   if (rejects::HasConnectsLetters(spec)) {
     return ConfigFault(
         "a connector's topic of dead letters cannot be replayed: a letter there may repeat, or be "
-        "of "
-        "a record that was written after all. Send its records to their topic again. Without "
+        "of a record that was written after all. Send its records to their topic again. Without "
         "errors.deadletterqueue.topic.name, rejects go to a table, and can be");
   }
   const auto open = [&]() -> arrow::Result<StoredPipeline> {
