@@ -84,13 +84,8 @@ class Feed:
         return self.tailrace.run("run", self.path, "--until-end", exit_code=exit_code)
 
 
-def catalog(lake, sql):
-    """Runs SQL on the catalog database itself."""
-    return lake.sql(sql)
-
-
 def snapshot(lake):
-    return catalog(lake, "SELECT max(snapshot_id) FROM ducklake_snapshot")[0][0]
+    return lake.sql("SELECT max(snapshot_id) FROM ducklake_snapshot")[0][0]
 
 
 def wait_for_rows(lake, count):

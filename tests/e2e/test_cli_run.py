@@ -11,6 +11,7 @@ import time
 import pyarrow as pa
 import pytest
 from cli_support import Pipeline, counts, filled_topic
+from lake_support import arrow_stream
 
 from testbed.kafka import Record, retrying
 from testbed.lake import Lake
@@ -43,14 +44,6 @@ def table_from(topic, source="", sink="", name="t"):
 
 def ids(count, start=0):
     return [{"id": number} for number in range(start, start + count)]
-
-
-def arrow_stream(**columns):
-    table = pa.table(columns)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
 
 
 def test_ingest_and_its_printed_file_share_positions(tailrace, kafka, lake, tmp_path, run):
@@ -132,7 +125,7 @@ def test_json_source_keys(kafka, lake, pipeline, run):
 
 def test_formats_into_tables(kafka, lake, pipeline, run):
     raw = filled_topic(kafka, [b"caf\xc3\xa9", b"\xff\x00", None])
-    batches = filled_topic(kafka, [arrow_stream(n=[1, 2], s=["a", None])])
+    batches = filled_topic(kafka, [arrow_stream(pa.table({"n": [1, 2], "s": ["a", None]}))])
     zipped = filled_topic(kafka, [gzip.compress(b'{"id":1}'), b'{"id":2}'])
     sections = (
         table_from(raw, 'format = "text"', name="text")
@@ -510,7 +503,7 @@ def test_preview_shows_each_sink_and_writes_nothing(tailrace, kafka, lake, pipel
 
 def test_preview_reads_files_in_place_of_topics(tailrace, lake, pipeline, tmp_path):
     (tmp_path / "in.jsonl").write_bytes(b'\xef\xbb\xbf{"id":1}\r\n\r\nnope\r\n{"id":2}')
-    (tmp_path / "in.arrows").write_bytes(arrow_stream(n=[7]))
+    (tmp_path / "in.arrows").write_bytes(arrow_stream(pa.table({"n": [7]})))
     file = pipeline(
         table_from("absent", 'format = "arrow"', name="batches")
         + """

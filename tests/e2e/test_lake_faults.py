@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
-from lake_support import catalog, judge, on_both, snapshot, wait_for_rows
+from lake_support import judge, on_both, snapshot, wait_for_rows
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_a_lake_that_cannot_be_written_is_left_alone(feed, lake, key, value, mes
     with lake.connect(*(["ENCRYPTED"] if key == "encrypted" else [])) as duck:
         duck.execute("CREATE TABLE t (id BIGINT)")
     if key == "version":
-        catalog(lake, f"UPDATE ducklake_metadata SET value = '{value}' WHERE key = 'version'")
+        lake.sql(f"UPDATE ducklake_metadata SET value = '{value}' WHERE key = 'version'")
     before = lake.catalog_path.read_bytes()
     stderr = feed().run({"id": 1}, exit_code=1).stderr
     assert message in stderr and "Nothing was changed" in stderr

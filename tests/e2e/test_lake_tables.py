@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from lake_support import LEAVES, catalog, judge, name, on_both, snapshot
+from lake_support import LEAVES, judge, name, on_both, snapshot
 
 from testbed.kafka import Record
 
@@ -235,4 +235,4 @@ def test_the_catalog_has_duckdbs_own_layout(feed, lake, tmp_path):
         layout = """SELECT table_name, column_name, data_type, numeric_precision
             FROM information_schema.columns
             WHERE table_name LIKE 'ducklake%' ORDER BY table_name, ordinal_position"""
-    assert catalog(lake, layout) == catalog(theirs, layout)
+    assert lake.sql(layout) == theirs.sql(layout)
