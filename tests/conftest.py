@@ -28,6 +28,7 @@ LONGEST_FILES = [
     "test_chaos.py",
     "test_cli_run.py",
     "test_rejects.py",
+    "test_stored_formats.py",
     "test_upsert_model.py",
     "test_joins.py",
     "test_state_chaos.py",

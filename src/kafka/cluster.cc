@@ -35,10 +35,14 @@ auto ArrayOf(Accessor accessor, const Result* result) {
   return std::span(elements, count);
 }
 
+/// Positions store it, so it is spelt as Kafka spells it, whichever base64 librdkafka uses.
 std::string IdText(const rd_kafka_Uuid_t* id) {
   const bool unset =
       rd_kafka_Uuid_most_significant_bits(id) == 0 && rd_kafka_Uuid_least_significant_bits(id) == 0;
-  return unset ? "" : rd_kafka_Uuid_base64str(id);
+  std::string text = unset ? "" : rd_kafka_Uuid_base64str(id);
+  std::ranges::replace(text, '+', '-');
+  std::ranges::replace(text, '/', '_');
+  return text;
 }
 
 TopicRules RulesFrom(Properties settings) {
@@ -401,6 +405,8 @@ class RealCluster : public Cluster {
         offset.next_offset = element.offset;
         if (element.metadata != nullptr) {
           offset.metadata.assign(static_cast<const char*>(element.metadata), element.metadata_size);
+          // Offsets that were copied with Python's client have gained one.
+          if (offset.metadata.ends_with('\0')) offset.metadata.pop_back();
         }
       }
     }

@@ -21,9 +21,6 @@ namespace {
 
 using Batch = std::shared_ptr<arrow::RecordBatch>;
 
-/// Raise it with any change to the layout of a checkpoint.
-constexpr int kDeduplicateVersion = 1;
-
 class Deduplicator final : public StatefulProcessor {
  public:
   Deduplicator(std::shared_ptr<arrow::Schema> schema, std::vector<int> keys, int64_t within_us)
@@ -244,9 +241,8 @@ arrow::Result<StatefulPlan> Plan(const std::vector<std::string>& keys, int64_t w
       .output = output,
       .instantiate =
           [=](int32_t) { return std::make_unique<Deduplicator>(output, key_columns, within_us); },
-      .fingerprint =
-          fmt::format("deduplicate {}; within {}; keys {}; columns {}", kDeduplicateVersion,
-                      within_us, fmt::join(key_names, ", "), fmt::join(read.field_names(), ", ")),
+      .fingerprint = fmt::format("deduplicate within {}; keys {}; columns {}", within_us,
+                                 fmt::join(key_names, ", "), fmt::join(read.field_names(), ", ")),
       .timed = true,
       .partition_columns = key_names};
 }

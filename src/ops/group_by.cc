@@ -19,16 +19,17 @@ namespace {
 
 using SchemaPtr = std::shared_ptr<arrow::Schema>;
 
-/// Raise it with any change to the layout of a state or a checkpoint.
-constexpr int kGroupByVersion = 1;
-
-/// Changes if another release of DuckDB hashes or ranks values otherwise.
-arrow::Result<std::string> DuckDbProbe() {
+/// Changes if another release of DuckDB makes the hashes or sort keys otherwise that `function`
+/// keeps, so that the two kinds are never mixed.
+arrow::Result<std::string> DuckDbProbe(Aggregate::Function function) {
+  constexpr std::string_view kValues =
+      "(1, 0.5::DOUBLE, 1::HUGEINT, INTERVAL 40 DAY, ['a', 'longer than one word', NULL])";
+  const std::string sql =
+      function == Aggregate::Function::kApproxCountDistinct
+          ? fmt::format("SELECT hash({})::VARCHAR", kValues)
+          : fmt::format("SELECT hex(create_sort_key({}, 'ASC NULLS LAST'))", kValues);
   ARROW_ASSIGN_OR_RAISE(const auto connection, duck::Connection::Open());
-  ARROW_ASSIGN_OR_RAISE(
-      const auto rows,
-      connection.Texts("SELECT md5(hash(v) || hex(create_sort_key(v, 'ASC NULLS LAST'))) FROM "
-                       "(SELECT (1, 0.5::DOUBLE, 1::HUGEINT, ['a', 'longer than one word']) v)"));
+  ARROW_ASSIGN_OR_RAISE(const auto rows, connection.Texts(sql));
   return rows[0][0];
 }
 
@@ -58,7 +59,7 @@ class GroupingPlanner {
     ARROW_RETURN_NOT_OK(PlanOutputs());
     ARROW_RETURN_NOT_OK(PlanKey());
     plan_.inputs = {{grouping_->columns->field_names(), key_names_}};
-    plan_.fingerprint = fmt::format("group by {}; {}", kGroupByVersion, fmt::join(meaning_, "; "));
+    plan_.fingerprint = fmt::format("group by {}", fmt::join(meaning_, "; "));
     PlanProcessors();
     return plan_;
   }
@@ -179,7 +180,7 @@ class GroupingPlanner {
                                    static_cast<int>(aggregate.function),
                                    fmt::join(aggregate.arguments, ", "), aggregate.filter));
     if (function.kernel.stores_duckdb_values) {
-      ARROW_ASSIGN_OR_RAISE(meaning_.emplace_back(), DuckDbProbe());
+      ARROW_ASSIGN_OR_RAISE(meaning_.emplace_back(), DuckDbProbe(aggregate.function));
     }
     const bool hugeint =
         !types.empty() && function.type->Equals(arrow::decimal128(38, 0)) &&

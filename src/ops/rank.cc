@@ -27,7 +27,6 @@ using SchemaPtr = std::shared_ptr<arrow::Schema>;
 using Id = RowStore::Id;
 
 // A checkpoint has the rows that have come to lead. Offered again in any order, the same ones win.
-constexpr int kRankVersion = 1;
 constexpr int32_t kRowsPart = 0;
 constexpr int32_t kFinishedKeysPart = 1;
 
@@ -321,8 +320,8 @@ arrow::Result<StatefulPlan> PlanRank(const RankOptions& options,
   if (plan.changing) plan.key = keys;
   const Window window = options.window.value_or(Window());
   plan.fingerprint =
-      fmt::format("rank {} {} {} {} {} {} {}", kRankVersion, rank->input->field_names(), keys,
-                  sort_key, options.limit, window.size_us, window.slide_us);
+      fmt::format("rank {}; {}; {} {} {} {}", fmt::join(rank->input->field_names(), ", "),
+                  fmt::join(keys, ", "), sort_key, options.limit, window.size_us, window.slide_us);
   // With a higher limit, too few rows are dropped to pay for ranking twice.
   if (rank->mode == Mode::kEarliest || options.limit > 1) return plan;
 

@@ -29,7 +29,6 @@ using Id = RowStore::Id;
 
 // A checkpoint has each side's new rows, as the part of the side's number, and then the tickets of
 // left rows that were saved before they found a match.
-constexpr int kStreamJoinVersion = 1;
 constexpr int32_t kTicketsPart = 2;
 // Instead of a ticket, for a row that has a match or needs none.
 constexpr int64_t kSettled = -1;
@@ -454,7 +453,7 @@ arrow::Result<StatefulPlan> PlanJoin(const KeyedOptions& options,
   // Stored rows come back by position.
   for (const StatefulPlan::Input& input : plan.inputs) names.append_range(*input.columns);
   plan.fingerprint =
-      fmt::format("{}{} {} {} {} {} {} {} {}", kJoinFingerprint, kStreamJoinVersion, names,
+      fmt::format("{}{}; {} {} {} {} {} {}", kJoinFingerprint, fmt::join(names, ", "),
                   options.bound.least.count(), options.bound.most.count(), window.size_us,
                   window.slide_us, join->pads, sql && join->pads ? *sql : "");
   return plan;

@@ -277,7 +277,7 @@ StatefulPlan PlanSnapshots(const CodeCaller& caller) {
   const CodeSpec& spec = caller.code().spec;
   StatefulPlan plan{.inputs = {{}},
                     .output = caller.OutputOf(arrow::Schema({})),
-                    .fingerprint = "snapshots 1\n" + spec.version,
+                    .fingerprint = "snapshots\n" + spec.version,
                     .blames_rows = spec.blames_rows()};
   if (!spec.reads.empty()) plan.inputs[0].columns = spec.reads;
   if (!spec.partition_by.empty()) plan.inputs[0].partition_by = spec.partition_by;

@@ -94,6 +94,7 @@ arrow::Status DropState(const StoredPipeline& pipeline, const std::optional<Star
 arrow::Result<Positions> WithState(const StoredPipeline& pipeline, const StoredStage& stage,
                                    const Start& where) {
   const Positions stored = stage.positions.value_or(Positions());
+  ARROW_RETURN_NOT_OK(DecodeStates(stored));  // A later release's is not to be dropped lightly.
   ARROW_ASSIGN_OR_RAISE(Positions positions,
                         ResolveReset(*pipeline.cluster, stage.topics, stored, where));
   for (const auto& [partition, position] : stored) {

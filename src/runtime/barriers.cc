@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/stored_version.h"
 #include "base/text.h"
 #include "runtime/barrier_gate.h"
 #include "tailrace/base/status.h"
@@ -16,6 +17,7 @@
 namespace tailrace {
 namespace {
 
+constexpr int16_t kCutVersion = 0;
 constexpr int16_t kAnnouncementKind = 1;
 constexpr int16_t kCutKind = 2;
 constexpr int8_t kComplete = 0;
@@ -40,6 +42,12 @@ class Fields {
     const T length = Integer<T>();
     Require(length >= 0, "a length is negative");
     return std::max<T>(0, length);
+  }
+
+  arrow::Status CheckVersion() {
+    const auto version = Integer<int16_t>();
+    if (version == kCutVersion) return arrow::Status::OK();
+    return UnknownVersion(std::to_string(version), kCutVersion);
   }
 
   std::string Text() { return std::string(Bytes(Length<int16_t>())); }
@@ -78,7 +86,7 @@ void PutText(const std::string& text, std::string& out) {
 
 std::string KeyOf(int16_t kind, const Cut& cut) {
   std::string key;
-  Put<int16_t>(0, key);
+  Put(kCutVersion, key);
   Put(kind, key);
   PutText(cut.group, key);
   Put(cut.epoch, key);
@@ -91,7 +99,7 @@ std::string ValueOf(const Cut& cut) {
     topics[partition.topic][partition.partition] = offset;
   }
   std::string value;
-  Put<int16_t>(0, value);
+  Put(kCutVersion, value);
   Put(cut.triggered_at_ms, value);
   Put(cut.completed_at_ms, value);
   Put(kComplete, value);
@@ -111,7 +119,7 @@ std::string ValueOf(const Cut& cut) {
 /// Returns whether the cut is complete.
 arrow::Result<bool> ReadValue(std::string_view bytes, Cut& cut) {
   Fields value(bytes);
-  value.Require(value.Integer<int16_t>() == 0, "its version is not 0");
+  ARROW_RETURN_NOT_OK(value.CheckVersion());
   cut.triggered_at_ms = value.Integer<int64_t>();
   cut.completed_at_ms = value.Integer<int64_t>();
   const auto status = value.Integer<int8_t>();
@@ -161,7 +169,7 @@ CutReader::CutReader(Cluster& cluster, ClientOptions client, std::string group)
 arrow::Status CutReader::Apply(const RecordView& record) {
   if (!record.key) return arrow::Status::OK();
   Fields key(*record.key);
-  key.Require(key.Integer<int16_t>() == 0, "its key's version is not 0");
+  ARROW_RETURN_NOT_OK(key.CheckVersion());
   const auto kind = key.Integer<int16_t>();
   if (key.ok() && kind != kAnnouncementKind && kind != kCutKind) return arrow::Status::OK();
   Cut cut{.group = key.Text(), .epoch = key.Integer<int64_t>()};
@@ -218,7 +226,8 @@ arrow::Result<bool> CutReader::CatchUp() {
         if (status.ok()) continue;
         return arrow::Status::Invalid(
             partition.ToString(), " offset ", fetched.records[index].offset,
-            " is not a cut: ", status.message(), ". Nothing past it was read");
+            status.IsNotImplemented() ? ": " : " is not a cut: ", status.message(),
+            ". Nothing past it was read");
       }
       next_[partition] = fetched.next_offset;
       moved_at_ms = SystemClock().SteadyMs();

@@ -13,6 +13,10 @@
 
 namespace tailrace {
 
+/// The header that has the version of a pipeline's own dead letters, and that version.
+inline constexpr std::string_view kLetterFormatHeader = "tailrace.format";
+inline constexpr int kLetterFormat = 1;
+
 /// What `Producer::FitTopic` limits.
 inline int64_t SizeOf(const RecordView& record) {
   return std::ssize(record.key.value_or("")) + std::ssize(record.value.value_or("")) +

@@ -3,6 +3,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/stored_version.h"
+#include "base/text.h"
+#include "tailrace/base/status.h"
 #include "tailrace/kafka/cluster.h"
 #include "tailrace/record/position.h"
 
@@ -11,6 +14,7 @@
 
 namespace tailrace {
 
+inline constexpr std::string_view kAnyGroupMark = "tailrace/";
 inline constexpr std::string_view kGroupMark = "tailrace/1";
 inline constexpr std::string_view kLakeMark = "tailrace/1 lake=";
 
@@ -22,6 +26,17 @@ inline GroupOffsets MarkedOffsets(const Positions& positions, const std::string&
     offsets[partition] = {position.next_offset, mark};
   }
   return offsets;
+}
+
+/// Refuses the offsets of `group` if a later release has marked them.
+inline arrow::Status CheckMarks(const std::string& group, const GroupOffsets& offsets) {
+  for (const auto& [partition, offset] : offsets) {
+    const std::string mark = offset.metadata.substr(0, offset.metadata.find(' '));
+    if (!mark.starts_with(kAnyGroupMark) || mark == kGroupMark) continue;
+    return At("the offset of group " + Quoted(group) + " in " + partition.ToString(),
+              UnknownVersion(Printable(mark.substr(kAnyGroupMark.size())), 1));
+  }
+  return arrow::Status::OK();
 }
 
 /// "" if the offset is not that of a pipeline with a lake.

@@ -101,9 +101,11 @@ class KafkaCommitter final : public Committer {
       return ConfigFault("topic " + Quoted(rejects_topic_) +
                          " is compacted, so it would lose rejects. Name another with rejects_to");
     }
+    const std::string format = std::to_string(kLetterFormat);
     const auto context_of = [&](const LetterFacts& facts) {
       std::vector<Header> context = OwnContext(facts);
       context.emplace_back("tailrace.pipeline", pipeline_);
+      context.emplace_back(kLetterFormatHeader, format);
       return context;
     };
     ARROW_ASSIGN_OR_RAISE(const Records letters,

@@ -13,7 +13,7 @@
 namespace tailrace {
 
 /// A stage's positions in a compacted topic, which unlike a group's offsets never expire. The
-/// format is in docs/guarantees.md. Each call makes one attempt.
+/// format is in docs/stored-formats.md. Each call makes one attempt.
 class PositionLog {
  public:
   PositionLog(Cluster& cluster, ClientOptions client, std::string topic)

@@ -26,6 +26,7 @@ arrow::Result<Offsets> OffsetsOfGroup(Cluster& cluster, const std::string& group
                                       const std::vector<TopicPartition>& partitions) {
   ARROW_RETURN_NOT_OK(CheckStopped(cluster, group, "Stop them before taking its offsets over"));
   ARROW_ASSIGN_OR_RAISE(const GroupOffsets committed, cluster.ReadGroup(group, partitions));
+  ARROW_RETURN_NOT_OK(CheckMarks(group, committed));
   if (committed.empty()) {
     return ConfigFault("group " + Quoted(group) +
                        " has no offsets for these topics, so there is nothing to take over. Check "
@@ -144,6 +145,7 @@ arrow::Status ResetPositions(Cluster& cluster, Committer& committer, const std::
   ARROW_RETURN_NOT_OK(CheckStopped(cluster, group, "Stop every copy of the pipeline first"));
   // Offsets in topics that the stage no longer reads would still claim the group for their lake.
   ARROW_ASSIGN_OR_RAISE(const GroupOffsets before, cluster.ReadGroup(group, {}));
+  ARROW_RETURN_NOT_OK(CheckMarks(group, before));
   Positions mirrored = positions;
   for (const auto& [partition, offset] : before)
     mirrored.try_emplace(partition, offset.next_offset);

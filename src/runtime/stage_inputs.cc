@@ -151,6 +151,7 @@ arrow::Status StageInputs::CheckGroup(bool is_new) {
     return arrow::Status::OK();
   }
   ARROW_ASSIGN_OR_RAISE(const GroupOffsets offsets, cluster_.ReadGroup(group_, {}));
+  ARROW_RETURN_NOT_OK(CheckMarks(group_, offsets));
   for (const auto& [partition, offset] : offsets) {
     const std::string_view lake = LakeOf(offset);
     if (!lake.empty() && lake != options_.lake_id) {

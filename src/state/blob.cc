@@ -2,9 +2,9 @@
 
 #include <arrow/buffer.h>
 #include <arrow/util/ubsan.h>
-#include <fmt/format.h>
 #include <zlib.h>
 
+#include "base/stored_version.h"
 #include "state/ipc.h"
 
 namespace tailrace {
@@ -13,6 +13,7 @@ namespace {
 using arrow::util::SafeLoadAs;
 
 constexpr std::string_view kMagic = "TRCP";
+/// Covers the layout of the built-in operators' batches too.
 constexpr uint32_t kVersion = 1;
 constexpr int64_t kHeadBytes = 8;
 constexpr int64_t kFrameBytes = 16;
@@ -60,13 +61,12 @@ std::string FaultOfBlob(const std::string& name, const arrow::Buffer* blob) {
       SafeLoadAs<uint32_t>(blob->data() + size) != Checksum(name, blob->data(), size)) {
     return "is damaged: its checksum is wrong";
   }
-  const auto version = SafeLoadAs<uint32_t>(blob->data() + kMagic.size());
-  if (version == kVersion) return "";
-  return fmt::format("is of format version {}, and this release reads version {}", version,
-                     kVersion);
+  return "";
 }
 
 arrow::Status ReadBlob(const std::shared_ptr<arrow::Buffer>& blob, const BlobVisitor& visit) {
+  const auto version = SafeLoadAs<uint32_t>(blob->data() + kMagic.size());
+  if (version != kVersion) return UnknownVersion(std::to_string(version), kVersion);
   const int64_t end = blob->size() - kChecksumBytes;
   for (int64_t at = kHeadBytes; at + kFrameBytes <= end;) {
     const auto kind = SafeLoadAs<int32_t>(blob->data() + at);

@@ -39,10 +39,10 @@ struct BlobVisitor {
   std::function<arrow::Status(int64_t watermark_us)> end;
 };
 
-/// Says what is wrong with a blob that is missing, damaged or of another version; else "".
+/// Says what is wrong with a blob that is missing or damaged; else "".
 std::string FaultOfBlob(const std::string& name, const arrow::Buffer* blob);
 
-/// For a blob without a fault.
+/// For a blob without a fault. Refuses one of another version.
 arrow::Status ReadBlob(const std::shared_ptr<arrow::Buffer>& blob, const BlobVisitor& visit);
 
 }  // namespace tailrace

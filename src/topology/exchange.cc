@@ -7,6 +7,7 @@
 #include <arrow/util/ubsan.h>
 
 #include "base/byte_buffer.h"
+#include "base/stored_version.h"
 #include "ops/take.h"
 #include "record/keys.h"
 #include "state/ipc.h"
@@ -24,7 +25,8 @@ namespace {
 
 using BatchPtr = std::shared_ptr<arrow::RecordBatch>;
 
-constexpr std::string_view kHead = "TRX\x01";
+constexpr std::string_view kExchangeMagic = "TRX";
+constexpr uint8_t kExchangeVersion = 1;
 constexpr int64_t kHeadBytes = 8;
 constexpr uint16_t kRowsKind = 0;
 constexpr uint16_t kProgressKind = 1;
@@ -36,7 +38,8 @@ constexpr int64_t kMaxWaitingBytes = 16 << 20;
 
 ByteBuffer StartValue(uint16_t kind, int input) {
   ByteBuffer value;
-  value.Append(kHead);
+  value.Append(kExchangeMagic);
+  value.Push(kExchangeVersion);
   value.Push(kind);
   value.Push(static_cast<uint16_t>(input));
   return value;
@@ -76,10 +79,11 @@ arrow::Result<OriginsProgress> ReadOrigins(std::string_view bytes) {
 arrow::Result<Message> ReadMessage(const Exchange& exchange, const arrow::BinaryArray& values,
                                    int64_t index) {
   const std::string_view value = values.GetView(index);
-  if (std::ssize(value) < kHeadBytes || !value.starts_with(kHead)) {
-    return arrow::Status::Invalid("something else wrote it, or a later release");
+  if (std::ssize(value) < kHeadBytes || !value.starts_with(kExchangeMagic)) {
+    return arrow::Status::Invalid("something else wrote it");
   }
   const auto* head = reinterpret_cast<const uint8_t*>(value.data());
+  if (head[3] != kExchangeVersion) return UnknownVersion(std::to_string(head[3]), kExchangeVersion);
   Message message{.input = arrow::util::SafeLoadAs<uint16_t>(head + 6)};
   if (message.input >= std::ssize(exchange.schemas)) return arrow::Status::Invalid("no such input");
   if (arrow::util::SafeLoadAs<uint16_t>(head + 4) == kProgressKind) {
@@ -103,8 +107,10 @@ arrow::Result<std::vector<Message>> ReadMessages(const Exchange& exchange, const
       return arrow::Status::Invalid(
           records.origin().ToString(), " is internal, and offset ", records[index].offset,
           " cannot be read: ", message.status().message(),
-          ". Nothing since the last commit is kept. To go on without the state, run `tailrace "
-          "offsets FILE --drop-state`");
+          message.status().IsNotImplemented() ? ""
+                                              : ". Nothing since the last commit is kept. To go on "
+                                                "without the state, run `tailrace "
+                                                "offsets FILE --drop-state`");
     }
     messages.push_back(*std::move(message));
   }

@@ -13,6 +13,7 @@
 #include "tailrace/base/status.h"
 #include "tailrace/codec/canonical_key.h"
 #include "tailrace/record/metadata.h"
+#include "topology/fingerprint.h"
 #include "topology/graph.h"
 #include "topology/stream_facts.h"
 #include "topology/topic_matcher.h"
@@ -34,10 +35,10 @@ std::string HashText(std::string_view text) { return fmt::format("{:016x}", Hash
 std::string Fingerprint(const Topology& topology, int node) {
   const Entry& entry = topology.entries()[node];
   const StatefulPlan& plan = *RoleOf<Stateful>(entry)->plan;
-  std::string text = plan.fingerprint;
+  std::string text = WithoutKeywordQuotes(plan.fingerprint);
   for (int input = 0; input < std::ssize(entry.parents); ++input) {
     const SchemaPtr schema = InputSchema(plan, input, *SchemaAt(topology, entry.parents[input]));
-    for (const auto& field : schema->fields()) text += "\n" + field->type()->ToString();
+    for (const auto& field : schema->fields()) text += "\n" + TypeMark(*field->type());
   }
   for (const auto [behind, source] : Behind<Source>(topology, node)) {
     if (!plan.timed || !source->time) continue;
@@ -187,7 +188,7 @@ class Placer {
               inputs, [&](const Spread& input) { return input.partitions == spread.partitions; })) {
         spread.partitions = 0;
       }
-      plan.fingerprint += fmt::format("\n{}", TopicsBehind(topology_, index));
+      plan.fingerprint += fmt::format("\n{}", fmt::join(TopicsBehind(topology_, index), ", "));
     } else {
       spread = {index, false, key.empty() ? 1 : 0, key};
       plan.fingerprint += plan.combiner ? "\ncombined" : "\nrepartitioned";

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/stored_version.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -10,6 +11,7 @@ namespace {
 
 using Json = nlohmann::json;
 
+/// Covers fingerprints, and the hash that shares keys among partitions, too.
 constexpr int kVersion = 1;
 
 Json ToJson(int64_t time_us) { return time_us == kNoWatermark ? Json() : Json(time_us); }
@@ -97,9 +99,7 @@ arrow::Result<SavedState> SavedState::Decode(std::string_view text) {
   arrow::Status status = Catching([&] {
     const Json json = Json::parse(text);
     if (json.at("version") != kVersion) {
-      return arrow::Status::NotImplemented("its stored state is of format version ",
-                                           json["version"].dump(), ", and this release reads ",
-                                           "version ", kVersion, ". Run a later release");
+      return At("its stored state", UnknownVersion(json["version"].dump(), kVersion));
     }
     if (json.contains("plan")) state.plan = json["plan"].get<PlanPrint>();
     state.serial = json.value("serial", int64_t{0});

@@ -47,7 +47,7 @@ struct SavedNode {
 /// A fingerprint for each stateful node of a stage, by name.
 using PlanPrint = std::map<std::string, std::string>;
 
-/// What `Position::state` holds, as JSON. docs/state.md has the format.
+/// What `Position::state` holds, as JSON. docs/stored-formats.md has the format.
 struct SavedState {
   /// Unset in a partition that no plan has read yet.
   std::optional<PlanPrint> plan;

@@ -47,8 +47,11 @@ arrow::Status ReadBlobs(CheckpointStore& store, const std::vector<std::string>& 
   size_t next = 0;
   return Catching([&] {
     ARROW_RETURN_NOT_OK(store.Read(names, [&](const std::shared_ptr<arrow::Buffer>& blob) {
-      ARROW_RETURN_NOT_OK(CheckBlob(store, names.at(next++), blob.get()));
-      return ReadBlob(blob, visit);
+      const std::string& name = names.at(next++);
+      ARROW_RETURN_NOT_OK(CheckBlob(store, name, blob.get()));
+      const arrow::Status read = ReadBlob(blob, visit);
+      if (!read.IsNotImplemented()) return read;
+      return At(fmt::format("its checkpoint {} in {}", Quoted(name), store.place()), read);
     }));
     return next < names.size() ? CheckBlob(store, names[next], nullptr) : arrow::Status::OK();
   });

@@ -63,6 +63,7 @@ def test_a_dead_letter_keeps_the_record_and_says_why(kafka, copy):
         ("krabka.source.offset", b"1"),
         ("tailrace.node", b"s"),
         ("tailrace.pipeline", name.encode()),
+        ("tailrace.format", b"1"),
     ]
 
     assert kafka.settings(f"{name}-rejects")["retention.ms"] == "-1"

@@ -368,6 +368,16 @@ def test_a_compacted_topic_keeps_its_later_values_and_needs_the_pipeline_stopped
     assert [record.key for record in ours.output()] == [b"1", b"2", b"4", b"3"]
 
 
+def test_a_reject_of_a_later_round_supersedes_nothing_until_it_is_written(job, kafka):
+    ours = job(TOPIC)
+    kafka.create_topic(ours.out, config=COMPACTED)
+    kafka.produce(ours.topic, [put(bad({"id": 1}))])
+    kafka.produce(ours.topic, ["x" * 900_000] * 150, config={"compression.type": "lz4"})
+    ours.run(put(bad({"id": 1, "v": "x" * 3000}))).mend()
+    assert ours.replay() == (0, 0, 152)
+    assert "a later record for its key is a reject too" in ours.why
+
+
 def test_an_open_transaction_hides_no_letter_of_a_stopped_pipeline(job, kafka, tailrace):
     ours = job(TOPIC)
     letters = kafka.create_topic(f"{ours.name}-rejects")

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/stored_version.h"
 #include "base/text.h"
 #include "kafka/topic_settings.h"
 #include "pipeline/connect/config_text.h"
@@ -40,6 +41,10 @@ std::string ValueOf(const Change& change) {
 }
 
 arrow::Result<Change> ChangeIn(const RecordView& record) {
+  ARROW_ASSIGN_OR_RAISE(const Json value, record.value ? ParseJsonText(*record.value) : Json());
+  if (record.value && value.at("format") != kFormat) {
+    return UnknownVersion(value["format"].dump(), kFormat);
+  }
   const std::string_view key = record.key.value_or("");
   const size_t slash = key.find('/');
   const auto* kind = std::ranges::find(kKinds, key.substr(0, slash));
@@ -49,8 +54,6 @@ arrow::Result<Change> ChangeIn(const RecordView& record) {
   Change change{static_cast<Change::Kind>(kind - kKinds), std::string(key.substr(slash + 1)),
                 !record.value};
   if (change.erases) return change;
-  ARROW_ASSIGN_OR_RAISE(const Json value, ParseJsonText(*record.value));
-  if (value.at("format") != kFormat) return arrow::Status::Invalid("a newer Tailrace wrote it");
   ARROW_ASSIGN_OR_RAISE(change.config, PropertiesOf(value.value("config", Json::object())));
   change.wish = WishNamed(value.value("state", "")).value_or(Wish::kRunning);
   change.only_if_failed = value.value("only_failed", false);
@@ -100,9 +103,8 @@ class KafkaConfigLog final : public ConfigLog {
   arrow::Status CatchUp() override {
     ARROW_ASSIGN_OR_RAISE(const Offsets ends, cluster_->OffsetsAt({place_}, kLatestTime));
     std::unique_lock lock(mutex_);
-    if (advanced_.wait_for(lock, kPatience, [&] { return applied_ >= ends.at(place_); })) {
-      return arrow::Status::OK();
-    }
+    const auto is_over = [&] { return applied_ >= ends.at(place_) || !refusal_.ok(); };
+    if (advanced_.wait_for(lock, kPatience, is_over)) return refusal_;
     return Retryable("topic " + Quoted(place_.topic) + " could not be read to its end");
   }
 
@@ -132,6 +134,8 @@ class KafkaConfigLog final : public ConfigLog {
         next = batch[index].offset + 1;
         if (auto change = Catching([&] { return ChangeIn(batch[index]); }); change.ok()) {
           changes.push_back(*std::move(change));
+        } else if (change.status().IsNotImplemented()) {
+          return At(fmt::format("{} offset {}", place_.ToString(), next - 1), change.status());
         } else {
           Log(LogLevel::kWarning, fmt::format("{} offset {} is passed over: {}", place_.ToString(),
                                               next - 1, change.status().message()));
@@ -161,10 +165,15 @@ class KafkaConfigLog final : public ConfigLog {
   /// Whatever goes wrong, the connectors that run must be left to run.
   void Follow(const std::stop_token& stop) {
     Waiter waiter(stop);
-    std::ignore = waiter.Retry([&] {
+    const arrow::Status ended = waiter.Retry([&] {
       const arrow::Status status = Catching([&] { return FollowUntilFailure(stop, waiter); });
-      return status.ok() ? status : Retryable(status.message());
+      return status.ok() || status.IsNotImplemented() ? status : Retryable(status.message());
     });
+    if (!ended.IsNotImplemented()) return;
+    Log(LogLevel::kError, "this worker's connectors stay as they are: " + ended.message());
+    const std::scoped_lock lock(mutex_);
+    refusal_ = ended;
+    advanced_.notify_all();
   }
 
   const WorkerSettings& worker_;
@@ -179,6 +188,8 @@ class KafkaConfigLog final : public ConfigLog {
   std::condition_variable advanced_;
   /// Only the follower changes it.
   int64_t applied_ = 0;
+  /// Of a later release's record, past which nothing is applied.
+  arrow::Status refusal_;
   std::jthread follower_;
 };
 

@@ -101,6 +101,7 @@ arrow::Status TryRecords(const PipelineSpec& spec, const SourceSpec& source, Clu
 
 arrow::Status CheckNobodyMoved(const std::string& group, const GroupOffsets& offsets,
                                const Positions& stored) {
+  ARROW_RETURN_NOT_OK(CheckMarks(group, offsets));
   for (const auto& [partition, offset] : offsets) {
     if (offset.metadata.starts_with(kGroupMark) || !stored.contains(partition) ||
         stored.at(partition).next_offset == offset.next_offset) {

@@ -94,21 +94,20 @@ class OrderGuard {
   arrow::Status Run(std::span<Case> cases) {
     for (Case& each : cases) {
       for (const int sink : sinks_) {
-        if (each.node >= 0 && routes_.Feeds(each.node, sink) && each.letter->offset >= 0) {
-          letters_[each.letter->origin][each.letter->offset];
-        }
         const auto verdict = each.verdicts.find(sink);
         if (verdict == each.verdicts.end() || verdict->second.kind != Verdict::Kind::kWrite)
           continue;
         Claim claim{*each.letter, verdict->second, each.node, sink};
         ARROW_RETURN_NOT_OK(Rehearse(claim));
         if (claim.verdict.kind != Verdict::Kind::kWrite || claim.changes.empty()) continue;
-        letters_[claim.letter.origin][claim.letter.offset].push_back(claims_.size());
+        claims_at_[claim.letter.origin][claim.letter.offset].push_back(claims_.size());
+        letters_[claim.letter.origin].push_back(claim.letter.offset);
         if (claim.letter.key) record_keys_.insert(*claim.letter.key);
         claims_.push_back(std::move(claim));
       }
     }
     if (claims_.empty()) return arrow::Status::OK();
+    FindLetters();
     ARROW_RETURN_NOT_OK(ReadTopics());
     for (Claim& claim : claims_) {
       for (const Claim::Change& change : claim.changes) {
@@ -170,6 +169,15 @@ class OrderGuard {
     });
   }
 
+  void FindLetters() {
+    for (const auto& [node, partitions] : guarded_.all_letters) {
+      if (std::ranges::none_of(sinks_, [&](int sink) { return routes_.Feeds(node, sink); }))
+        continue;
+      for (const auto& [partition, offsets] : partitions) letters_[partition].append_range(offsets);
+    }
+    for (auto& offsets : std::views::values(letters_)) std::ranges::sort(offsets);
+  }
+
   arrow::Status ReadTopics() {
     Cluster& cluster = *guarded_.pipeline.cluster;
     std::vector<TopicPartition> partitions = PartitionsOf(guarded_.stage.topics);
@@ -185,8 +193,8 @@ class OrderGuard {
       PartitionFacts& facts = partitions_[partition];
       if (start > 0) facts.trimmed_until_ms = INT64_MAX;
       // What comes before a letter matters only to the letters of other partitions.
-      if (letters_.size() == 1 && letters_.contains(partition)) {
-        start = std::max(start, letters_.at(partition).begin()->first);
+      if (claims_at_.size() == 1 && claims_at_.contains(partition)) {
+        start = std::max(start, claims_at_.at(partition).begin()->first);
       }
     }
     ARROW_ASSIGN_OR_RAISE(Lane lane,
@@ -205,17 +213,18 @@ class OrderGuard {
   arrow::Status ReadBatch(Lane& lane, const Records& batch) {
     PartitionFacts& facts = partitions_.at(batch.origin());
     if (facts.trimmed_until_ms == INT64_MAX) facts.trimmed_until_ms = batch[0].timestamp_ms;
-    static const decltype(letters_)::mapped_type none;
-    const auto found = letters_.find(batch.origin());
-    const auto& letters = found == letters_.end() ? none : found->second;
+    const std::vector<int64_t>& letters = letters_[batch.origin()];
+    const auto& claims_at = claims_at_[batch.origin()];
     for (int64_t start = 0, end = 0; start < batch.size(); start = end) {
       const RecordView first = batch[start];
-      const auto next = letters.lower_bound(first.offset);
-      const bool is_letter = next != letters.end() && next->first == first.offset;
-      const int64_t limit = next == letters.end() ? INT64_MAX : next->first;
+      const auto next = std::ranges::lower_bound(letters, first.offset);
+      const bool is_letter = next != letters.end() && *next == first.offset;
+      const int64_t limit = next == letters.end() ? INT64_MAX : *next;
       for (end = start + 1; end < batch.size() && batch[end].offset < limit;) ++end;
       bool is_pending = false;
-      for (const size_t index : is_letter ? std::span(next->second) : std::span<const size_t>()) {
+      const auto own = claims_at.find(first.offset);
+      for (const size_t index :
+           own != claims_at.end() ? std::span(own->second) : std::span<const size_t>()) {
         Claim& claim = claims_[index];
         claim.is_in_log =
             first.key == claim.letter.key && first.timestamp_ms == claim.letter.timestamp_ms;
@@ -374,8 +383,10 @@ class OrderGuard {
   RecordsBuilder one_record_;
 
   std::vector<Claim> claims_;
-  /// By offset, every letter that did not reach the sinks: the indexes of its claims.
-  std::map<TopicPartition, std::map<int64_t, std::vector<size_t>>> letters_;
+  /// Their indexes, by offset.
+  std::map<TopicPartition, std::map<int64_t, std::vector<size_t>>> claims_at_;
+  /// In order, the offset of every letter that did not reach the sinks.
+  std::map<TopicPartition, std::vector<int64_t>> letters_;
   RecordKeys record_keys_;
   /// By target, for the keys that letters change.
   std::map<std::string, std::map<std::string, KeyHistory, std::less<>>> histories_;

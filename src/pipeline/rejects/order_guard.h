@@ -39,12 +39,17 @@ struct Case {
   std::map<int, Verdict> verdicts;
 };
 
+/// The offsets of dead letters, by the node that refused them and their partition.
+using LetterOffsets = std::map<int, std::map<TopicPartition, std::vector<int64_t>>>;
+
 /// What a guard works with. The pipeline must be stopped.
 struct GuardedStage {
   const StoredPipeline& pipeline;
   const StoredStage& stage;
   const Routes& routes;
   LetterBox& box;
+  /// Of every round. A record that is another round's letter may never be written.
+  const LetterOffsets& all_letters;
   Waiter& waiter;
   std::stop_token stop;
 };

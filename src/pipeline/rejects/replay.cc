@@ -123,7 +123,9 @@ class Replayer {
     if (!keyed_targets.empty()) ARROW_RETURN_NOT_OK(CheckStopped(keyed_targets.begin()->second[0]));
     positions_ = stage_.positions.value_or(Positions());
     ARROW_RETURN_NOT_OK(box_->Open(/*alone=*/!keyed_targets.empty()));
-    const GuardedStage guarded{pipeline_, stage_, routes_, *box_, waiter_, stop_};
+    ARROW_ASSIGN_OR_RAISE(const LetterOffsets all_letters,
+                          keyed_targets.empty() ? LetterOffsets() : ListLetters());
+    const GuardedStage guarded{pipeline_, stage_, routes_, *box_, all_letters, waiter_, stop_};
     for (;;) {
       ARROW_ASSIGN_OR_RAISE(const std::vector<Letter> letters, box_->NextRound());
       if (letters.empty()) return arrow::Status::OK();
@@ -136,6 +138,16 @@ class Replayer {
       }
       ARROW_RETURN_NOT_OK(Write(cases));
     }
+  }
+
+  arrow::Result<LetterOffsets> ListLetters() {
+    LetterOffsets offsets;
+    ARROW_RETURN_NOT_OK(box_->ForEach([&](const Letter& letter) {
+      const auto node = routes_.Find(letter.node);
+      if (node && letter.offset >= 0) offsets[*node][letter.origin].push_back(letter.offset);
+      return true;
+    }));
+    return offsets;
   }
 
   /// The sinks of each keyed table and compacted topic, where order decides what remains.

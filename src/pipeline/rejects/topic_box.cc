@@ -8,10 +8,12 @@
 
 #include <fmt/format.h>
 
+#include "base/stored_version.h"
 #include "base/text.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/rejects/letter_box.h"
 #include "pipeline/topic_reader.h"
+#include "runtime/dead_letters.h"
 #include "runtime/position_log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/runtime/kafka_committer.h"
@@ -49,7 +51,7 @@ class LetterParser {
       : names_(names), pipeline_(std::move(pipeline)) {}
 
   /// Nothing for a part that is not the last, and for a record that is not the pipeline's.
-  std::optional<Letter> Parse(const RecordView& record) {
+  arrow::Result<std::optional<Letter>> Parse(const RecordView& record) {
     std::vector<Header> headers;
     DecodeHeaders(record.headers, headers);
     // The record may have been another pipeline's dead letter, with such headers of its own.
@@ -62,6 +64,10 @@ class LetterParser {
     // Connect adds no headers unless it is asked to.
     const bool is_bare = found.empty() && &names_ == &kConnectsNames;
     if (!is_bare && text(names_.pipeline) != pipeline_) return std::nullopt;
+    const std::string_view format = text(kLetterFormatHeader);
+    if (&names_ == &kOwnNames && NumberOr(format, kLetterFormat) != kLetterFormat) {
+      return UnknownVersion(Printable(format), kLetterFormat);
+    }
 
     Letter letter;
     letter.node = text(names_.node);
@@ -261,7 +267,12 @@ class TopicBox final : public LetterBox {
       for (const Records& batch : batches) {
         for (int64_t index = 0; index < batch.size(); ++index) {
           auto letter = parser.Parse(batch[index]);
-          if (letter && !visit(*std::move(letter))) return arrow::Status::OK();
+          if (!letter.ok()) {
+            return At(fmt::format("the dead letter in {} at offset {}", batch.origin().ToString(),
+                                  batch[index].offset),
+                      letter.status());
+          }
+          if (*letter && !visit(**std::move(letter))) return arrow::Status::OK();
         }
       }
     }

@@ -61,7 +61,8 @@ TEST_F(Cuts, ThatAreMalformedAreErrors) {
     value[at] = byte;
     return reader_.Apply({key_, value}).message();
   };
-  EXPECT_THAT(with_byte(1, 1), HasSubstr("version"));
+  EXPECT_THAT(with_byte(1, 1), HasSubstr("format version 1"));
+  EXPECT_THAT(reader_.Apply({FromHex("0001 ff"), ""}).message(), HasSubstr("format version 1"));
   EXPECT_THAT(with_byte(18, 2), HasSubstr("status"));
   EXPECT_THAT(with_byte(19, '\xff'), HasSubstr("negative"));
   EXPECT_THAT(with_byte(19, '\x7f'), HasSubstr("cut short"));
