@@ -18,7 +18,7 @@ function(add_test_binary name folder)
 endfunction()
 
 add_test_binary(tailrace_tests unit)
-target_link_libraries(tailrace_tests PRIVATE $<LINK_ONLY:protobuf::libprotobuf>)
+target_link_libraries(tailrace_tests PRIVATE $<LINK_ONLY:protobuf::libprotobuf> ${RDKAFKA_LIBRARY})
 file(GLOB broker_tests CONFIGURE_DEPENDS broker/*.cc)
 if(broker_tests)
   add_test_binary(tailrace_broker_tests broker)

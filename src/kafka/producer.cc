@@ -1,6 +1,7 @@
 #include "tailrace/kafka/producer.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include <fmt/format.h>
@@ -94,6 +95,7 @@ class RealProducer : public Producer {
     }
     Conf conf(rd_kafka_conf_new());
     rd_kafka_conf_set_dr_msg_cb(conf.get(), OnUndelivered);
+    rd_kafka_conf_interceptor_add_on_new(conf.get(), "tailrace", WatchAcknowledgements, this);
     ARROW_ASSIGN_OR_RAISE(
         client_, Client::Make(RD_KAFKA_PRODUCER, client_options_, defaults, std::move(conf), this));
     return arrow::Status::OK();
@@ -151,6 +153,12 @@ class RealProducer : public Producer {
                                                     membership.group.get(), kCallTimeoutMs)));
       offsets_sent_ = true;
     }
+    // The commit would flush too, but then leave no moment to check the outcome.
+    if (const auto code = rd_kafka_flush(handle(), kCallTimeoutMs);
+        code != RD_KAFKA_RESP_ERR_NO_ERROR) {
+      return client_->Failed("commit the transaction", code);
+    }
+    if (is_in_doubt_) return Undelivered();
     ARROW_RETURN_NOT_OK(
         Step("commit the transaction", rd_kafka_commit_transaction(handle(), kCallTimeoutMs)));
     in_transaction_ = offsets_sent_ = false;
@@ -169,7 +177,8 @@ class RealProducer : public Producer {
           std::max(options_.transaction_timeout_ms,
                    std::min(4 * options_.transaction_timeout_ms, kLongestTransactionMs));
     }
-    if (in_transaction_ || broken_ || rd_kafka_outq_len(handle()) > 0 || !undelivered_.ok()) {
+    if (in_transaction_ || broken_ || rd_kafka_outq_len(handle()) > 0 || is_in_doubt_ ||
+        !undelivered_.ok()) {
       ARROW_RETURN_NOT_OK(Open());
     }
     return InitTransactions();
@@ -196,6 +205,7 @@ class RealProducer : public Producer {
     topics_.clear();
     client_.reset();
     undelivered_ = arrow::Status::OK();
+    is_in_doubt_ = false;
     initialised_ = in_transaction_ = offsets_sent_ = broken_ = false;
   }
 
@@ -219,8 +229,27 @@ class RealProducer : public Producer {
     }
   }
 
+  /// When a batch fails and the next succeeds, librdkafka reports both as delivered. But a broker
+  /// takes any batch as a producer's first, so the earlier may be lost, as when a topic is new or
+  /// its leader has just moved. Only its lack of an offset shows that.
+  static rd_kafka_resp_err_t WatchAcknowledgements(rd_kafka_t* handle,
+                                                   const rd_kafka_conf_t* /*conf*/, void* self,
+                                                   char* /*error*/, size_t /*size*/) {
+    const auto watch = [](rd_kafka_t* /*handle*/, rd_kafka_message_t* message, void* producer) {
+      if (message->offset == RD_KAFKA_OFFSET_INVALID &&
+          message->err == RD_KAFKA_RESP_ERR_NO_ERROR) {
+        static_cast<RealProducer*>(producer)->is_in_doubt_ = true;
+      }
+      return RD_KAFKA_RESP_ERR_NO_ERROR;
+    };
+    return rd_kafka_interceptor_add_on_acknowledgement(handle, "tailrace", watch, self);
+  }
+
   arrow::Status Undelivered() {
     rd_kafka_poll(handle(), 0);
+    if (is_in_doubt_ && undelivered_.ok()) {
+      undelivered_ = Stale("Kafka took a batch of records, but may not have the one before it");
+    }
     return undelivered_;
   }
 
@@ -288,6 +317,8 @@ class RealProducer : public Producer {
   std::map<std::string, Owned<rd_kafka_topic_t, rd_kafka_topic_destroy>> topics_;
   std::vector<Header> headers_;
   arrow::Status undelivered_;
+  /// Set on librdkafka's threads.
+  std::atomic<bool> is_in_doubt_ = false;
   bool initialised_ = false;
   bool in_transaction_ = false;
   bool offsets_sent_ = false;
