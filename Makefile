@@ -12,7 +12,7 @@ PEERS := peer-rust_loop peer-kafka_streams peer-flink peer-quix
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
-.PHONY: package test-monitoring test-package wheels soak
+.PHONY: simulate package test-monitoring test-package wheels soak
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -74,7 +74,13 @@ package: build
 
 test: build-all python-packages kafka-jars connect-jars registry-jars
 	build/release/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*'
+	build/release/tailrace_simulator --gtest_brief=1 --gtest_filter='-*/real'
 	python -m pytest --numprocesses 4 --dist loadfile $(ARGS)
+
+simulate: configure
+	cmake --build --preset release --target tailrace_simulator
+	TAILRACE_TEST_SEED=$(or $(SEED),0) TAILRACE_TEST_HISTORIES=$(or $(HISTORIES),100000) \
+	  build/release/tailrace_simulator --gtest_brief=1 --gtest_filter='*.LoseRepeatAndAlterNothing'
 
 test-corpus: build-all python-packages kafka-jars
 	python -m pytest -m corpus $(ARGS)

@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 
 # tailrace_tests needs no service. tailrace_broker_tests needs the broker that
-# TAILRACE_TEST_BROKERS names, so the end-to-end suite runs it.
+# TAILRACE_TEST_BROKERS names, so the end-to-end suite runs it, and those of tailrace_simulator's
+# tests that are called "real".
 function(add_test_binary name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_executable(${name} ${sources})
@@ -19,10 +20,10 @@ endfunction()
 
 add_test_binary(tailrace_tests unit)
 target_link_libraries(tailrace_tests PRIVATE $<LINK_ONLY:protobuf::libprotobuf> ${RDKAFKA_LIBRARY})
-file(GLOB broker_tests CONFIGURE_DEPENDS broker/*.cc)
-if(broker_tests)
-  add_test_binary(tailrace_broker_tests broker)
-endif()
+add_test_binary(tailrace_broker_tests broker)
+add_test_binary(tailrace_simulator sim)
+# It runs for hours at a time.
+target_compile_options(tailrace_simulator PRIVATE -O1)
 
 # The tests build the examples from outside the tree. This target only shows them to clang-tidy.
 file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc)

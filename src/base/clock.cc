@@ -3,6 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include "base/substitute.h"
+
 namespace tailrace {
 namespace {
 
@@ -25,7 +27,7 @@ class RealClock : public Clock {
 
 Clock& SystemClock() {
   static RealClock clock;
-  return clock;
+  return substitute<Clock> ? *substitute<Clock> : clock;
 }
 
 }  // namespace tailrace

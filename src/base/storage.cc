@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 #include "base/bucket.h"
+#include "base/disk.h"
 #include "base/paths.h"
+#include "base/substitute.h"
 #include "base/text.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/thread_pool.h"
@@ -29,13 +31,21 @@ constexpr int kMaxWaitingUploads = 16;
 
 std::string Parent(const std::string& path) { return fs::path(path).parent_path(); }
 
-arrow::Status Sync(const std::string& path) {
-  const arrow::internal::FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.closed() || fsync(file.fd()) != 0) {
-    return arrow::internal::IOErrorFromErrno(errno, "cannot sync '", path, "'");
+class RealDisk final : public Disk {
+ public:
+  arrow::fs::FileSystem& files() override { return files_; }
+
+  arrow::Status Sync(const std::string& path) override {
+    const arrow::internal::FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (file.closed() || fsync(file.fd()) != 0) {
+      return arrow::internal::IOErrorFromErrno(errno, "cannot sync '", path, "'");
+    }
+    return arrow::Status::OK();
   }
-  return arrow::Status::OK();
-}
+
+ private:
+  arrow::fs::LocalFileSystem files_;
+};
 
 /// A path, and the filesystem that it is in.
 struct Place {
@@ -70,9 +80,11 @@ class Storage::Places {
                        "\". Its operator can list a folder in ducklake.allowed.paths");
   }
 
+  Disk& disk() { return substitute<Disk> ? *substitute<Disk> : disk_; }
+
   arrow::Result<Place> Find(const std::string& path) {
     ARROW_RETURN_NOT_OK(CheckAllowed(path));
-    if (!IsRemote(path)) return Place{&local_, path};
+    if (!IsRemote(path)) return Place{&disk().files(), path};
     ARROW_ASSIGN_OR_RAISE(const BucketUrl url, BucketUrl::Parse(path));
     const std::scoped_lock lock(mutex_);
     auto& bucket = buckets_[{url.store, url.account, url.bucket}];
@@ -112,7 +124,7 @@ class Storage::Places {
  private:
   const S3Settings s3_;
   const std::optional<std::vector<std::string>> confined_to_;
-  arrow::fs::LocalFileSystem local_;
+  RealDisk disk_;
   std::mutex mutex_;
   std::map<std::tuple<BucketUrl::Store, std::string, std::string>, std::shared_ptr<Bucket>>
       buckets_;
@@ -158,7 +170,7 @@ arrow::Status Storage::CreateFolder(const std::string& path) const {
         "\": ", std::generic_category().message(arrow::internal::ErrnoFromStatus(made)),
         ". Check the path, that you may write there, and that the disk has room");
   }
-  return Sync(Parent(path));
+  return places_->disk().Sync(Parent(path));
 }
 
 arrow::Result<std::shared_ptr<arrow::io::OutputStream>> Storage::Create(
@@ -179,8 +191,8 @@ std::shared_future<arrow::Status> Storage::Close(
 
 arrow::Status Storage::MakeDurable(const std::string& path) const {
   if (IsRemote(path)) return arrow::Status::OK();
-  ARROW_RETURN_NOT_OK(Sync(path));
-  return Sync(Parent(path));
+  ARROW_RETURN_NOT_OK(places_->disk().Sync(path));
+  return places_->disk().Sync(Parent(path));
 }
 
 arrow::Status Storage::Put(const std::string& path,

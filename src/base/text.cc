@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <numeric>
+#include <random>
 #include <vector>
 
 #include <arrow/util/utf8.h>
 #include <fmt/format.h>
 #include <uuid/uuid.h>
+
+#include "base/substitute.h"
 
 namespace tailrace {
 namespace {
@@ -112,7 +115,11 @@ bool IsUtf8(std::string_view bytes) {
 
 std::string NewUuid() {
   uuid_t bytes;
-  uuid_generate_random(bytes);
+  if (auto* seeded = substitute<std::mt19937_64>) {
+    std::ranges::generate(bytes, std::ref(*seeded));
+  } else {
+    uuid_generate_random(bytes);
+  }
   char text[UUID_STR_LEN];
   uuid_unparse_lower(bytes, text);
   return text;

@@ -2,6 +2,8 @@
 
 #include <arrow/util/thread_pool.h>
 
+#include "base/scheduler.h"
+#include "base/substitute.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
@@ -25,10 +27,23 @@ std::shared_future<arrow::Status> Submit(ThreadPool* pool, std::function<arrow::
   };
   if (pool == nullptr) {
     run();
+  } else if (auto* scheduler = substitute<Scheduler>) {
+    scheduler->Start(std::move(run));
   } else {
     TAILRACE_CHECK(pool->pool_->Spawn(std::move(run)).ok());
   }
   return result;
+}
+
+bool Await(const std::shared_future<arrow::Status>& task, std::optional<int64_t> timeout_ms) {
+  if (auto* scheduler = substitute<Scheduler>) {
+    scheduler->Wait([&] { return IsDone(task); }, timeout_ms);
+  } else if (timeout_ms) {
+    task.wait_for(std::chrono::milliseconds(*timeout_ms));
+  } else {
+    task.wait();
+  }
+  return IsDone(task);
 }
 
 bool IsDone(const std::shared_future<arrow::Status>& task) {

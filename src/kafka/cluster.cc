@@ -9,8 +9,10 @@
 
 #include <fmt/format.h>
 
+#include "base/substitute.h"
 #include "base/text.h"
 #include "kafka/client.h"
+#include "kafka/client_maker.h"
 #include "kafka/end_offsets.h"
 #include "kafka/topic_settings.h"
 #include "tailrace/base/clock.h"
@@ -431,6 +433,7 @@ arrow::Result<int> Cluster::CountMembers(const std::string& group) {
 }
 
 arrow::Result<std::unique_ptr<Cluster>> MakeCluster(const ClientOptions& options) {
+  if (auto* maker = substitute<kafka::ClientMaker>) return maker->MakeCluster();
   ARROW_ASSIGN_OR_RAISE(auto client, kafka::Client::Make(RD_KAFKA_PRODUCER, options,
                                                          {{"allow.auto.create.topics", "false"}}));
   return std::make_unique<kafka::RealCluster>(options, std::move(client));

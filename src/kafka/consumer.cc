@@ -6,8 +6,10 @@
 
 #include <fmt/format.h>
 
+#include "base/substitute.h"
 #include "base/text.h"
 #include "kafka/client.h"
+#include "kafka/client_maker.h"
 #include "tailrace/base/clock.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -423,6 +425,7 @@ class RealConsumer : public Consumer {
 arrow::Result<std::unique_ptr<Consumer>> MakeConsumer(const ClientOptions& client,
                                                       const ConsumerOptions& options) {
   if (options.group.empty()) return ConfigFault("a consumer needs a group name");
+  if (auto* maker = substitute<kafka::ClientMaker>) return maker->MakeConsumer(client, options);
   auto consumer = std::make_unique<kafka::RealConsumer>(options);
   ARROW_RETURN_NOT_OK(consumer->Open(client));
   return consumer;

@@ -6,8 +6,10 @@
 
 #include <fmt/format.h>
 
+#include "base/substitute.h"
 #include "base/text.h"
 #include "kafka/client.h"
+#include "kafka/client_maker.h"
 #include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
@@ -333,6 +335,7 @@ class RealProducer : public Producer {
 
 arrow::Result<std::unique_ptr<Producer>> MakeProducer(const ClientOptions& client,
                                                       const ProducerOptions& options) {
+  if (auto* maker = substitute<kafka::ClientMaker>) return maker->MakeProducer(options);
   auto producer = std::make_unique<kafka::RealProducer>(client, options);
   ARROW_RETURN_NOT_OK(producer->Open());
   return producer;

@@ -5,8 +5,10 @@
 #include <arrow/table.h>
 #include <fmt/format.h>
 
+#include "base/substitute.h"
 #include "base/text.h"
 #include "lake/catalog_tables.h"
+#include "lake/connection_maker.h"
 #include "lake/live_rows.h"
 #include "lake/location.h"
 #include "lake/schema_plan.h"
@@ -25,6 +27,7 @@ constexpr int64_t kSideTablesVersion = 1;
 /// Null if the catalog is a file that does not exist.
 arrow::Result<std::unique_ptr<SqlConnection>> Connect(const Location& location,
                                                       const Storage& local, bool create) {
+  if (auto* maker = substitute<ConnectionMaker>) return maker->Connect();
   if (location.dialect == Dialect::kPostgres) {
     return ConnectPostgres(location.catalog, location.shown);
   }

@@ -1,9 +1,9 @@
 #include "runtime/publisher.h"
 
-#include <chrono>
 #include <utility>
 
 #include "base/log_setup.h"
+#include "base/scheduler.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
@@ -25,7 +25,7 @@ Publisher::Publisher(Cluster& cluster, const StageInputs& inputs, const RunnerOp
 }
 
 Publisher::~Publisher() {
-  if (busy()) task_.wait();
+  if (busy()) Await(task_, std::nullopt);
 }
 
 void Publisher::Start(std::shared_ptr<Commit> commit, StageState::Checkpoint checkpoint,
@@ -57,10 +57,7 @@ void Publisher::Start(std::shared_ptr<Commit> commit, StageState::Checkpoint che
 
 arrow::Result<std::optional<Publisher::Published>> Publisher::Reap(
     std::optional<int64_t> timeout_ms) {
-  if (!busy() || (timeout_ms && task_.wait_for(std::chrono::milliseconds(*timeout_ms)) !=
-                                    std::future_status::ready)) {
-    return std::nullopt;
-  }
+  if (!busy() || !Await(task_, timeout_ms)) return std::nullopt;
   const arrow::Status status = task_.get();
   auto published = std::exchange(published_, std::nullopt);
   ARROW_RETURN_NOT_OK(status);

@@ -83,7 +83,7 @@ class StageRunner final : public Runner {
     }
     bool dropped = false;
     for (const auto& [partition, held] : held_) dropped |= DropWaiting(partition);
-    const arrow::Status status = Flush();
+    const arrow::Status status = patience.Retry([&] { return Flush(); });
     if (dropped) recovery_ = std::max(recovery_, Recovery::kRewind);  // For a later cycle.
     if (status.ok()) publisher_->Trim();
     if (status.ok() && done() && time_) time_->LogOpenWindows();
@@ -150,6 +150,7 @@ class StageRunner final : public Runner {
     const int64_t bytes_before = jobs_->bytes();
     ARROW_ASSIGN_OR_RAISE(Polled polled, reader_->Poll(PollTimeoutMs(timeout_ms)));
     if (polled.rebalance) return Answer(*polled.rebalance);
+    just_recovered_ = false;
     ARROW_RETURN_NOT_OK(reader_->Accept(polled.batches));
     ARROW_RETURN_NOT_OK(PassCut());
     if (commit_every_ms_ == 0 || end_->Reached()) {
@@ -208,7 +209,10 @@ class StageRunner final : public Runner {
     if (rebalance.kind == Rebalance::Kind::kRevoked) {
       for (const TopicPartition& partition : rebalance.partitions) DropWaiting(partition);
     }
-    if (!rebalance.partitions.empty() || state_) ARROW_RETURN_NOT_OK(CommitAll());
+    // A member that the group has dropped can commit nothing until it has answered.
+    if (!just_recovered_ && (!rebalance.partitions.empty() || state_)) {
+      ARROW_RETURN_NOT_OK(CommitAll());
+    }
     if (state_) jobs_->Clear();
     if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Reset());
     if (rebalance.kind == Rebalance::Kind::kAssigned) {
@@ -453,6 +457,7 @@ class StageRunner final : public Runner {
     }
     if (barriers_) ARROW_RETURN_NOT_OK(barriers_->Reset());
     recovery_ = Recovery::kNone;
+    just_recovered_ = true;
     commit_at_ms_ = 0;  // So that the first batch counts, whatever befalls the next.
     return arrow::Status::OK();
   }
@@ -485,6 +490,8 @@ class StageRunner final : public Runner {
   /// Of what is delivered but not sealed.
   Tally tally_;
   Recovery recovery_ = Recovery::kNone;
+  /// Nothing has been read since, so a rebalance needs no commit.
+  bool just_recovered_ = false;
   /// Since the last commit.
   int64_t setbacks_ = 0;
   int64_t commit_at_ms_ = 0;

@@ -4,18 +4,22 @@ import re
 
 import pytest
 
-from testbed.program import BUILD, ROOT
+from testbed.program import BUILD
 
 SOME_PASSED = re.compile(r"\[  PASSED  \] [1-9]")
 
-if any((ROOT / "tests" / "broker").glob("*.cc")):
 
-    def test_broker_suites(kafka, program):
-        suites = program(BUILD / "tailrace_broker_tests")
-        result = suites.run(
-            "--gtest_brief=1", env={"TAILRACE_TEST_BROKERS": kafka.address}, timeout=900
-        )
-        assert SOME_PASSED.search(result.stdout)
+@pytest.mark.parametrize(
+    ("binary", "tests"), [("tailrace_broker_tests", "*"), ("tailrace_simulator", "*/real")]
+)
+def test_broker_suites(kafka, program, binary, tests):
+    result = program(BUILD / binary).run(
+        "--gtest_brief=1",
+        f"--gtest_filter={tests}",
+        env={"TAILRACE_TEST_BROKERS": kafka.address},
+        timeout=900,
+    )
+    assert SOME_PASSED.search(result.stdout)
 
 
 @pytest.mark.corpus
