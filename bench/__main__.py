@@ -20,6 +20,7 @@ from bench.join_memory import join_memory_table
 from bench.lake_jobs import arrow_job, json_job, wire_job
 from bench.latency import latencies_ms
 from bench.measure import Cost
+from bench.memory_limit import DEFAULT_RECORDS, memory_tables
 from bench.nexmark.compare import nexmark_table
 from bench.nexmark.events import DEFAULT_EVENTS
 from bench.nexmark.queries import NAMES
@@ -76,7 +77,7 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "catalog"]
+    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "memory", "catalog"]
     jobs += ["commit", "backlog", "latency", "takeover", "watching"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
@@ -141,6 +142,11 @@ def main() -> None:
             clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
             with scratch() as directory:
                 print(f"\n{join_memory_table(kafka, clicks, directory)}", flush=True)
+
+        if "memory" in args.jobs:
+            with scratch() as directory:
+                text = memory_tables(kafka, args.records or DEFAULT_RECORDS, args.seed, directory)
+            print(f"\n{text}", flush=True)
 
         if "catalog" in args.jobs:
             with scratch() as directory:

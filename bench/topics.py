@@ -49,7 +49,9 @@ def _wire_records(wire: WireFormat, source: Input) -> Iterator[Pair]:
         yield from zip(keys, wire.values(source), strict=True)
 
 
-def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
+def _load(
+    kafka: Kafka, topic: str, count: int, records: Iterable[Pair], partitions: int = PARTITIONS
+) -> str:
     def complete() -> bool:
         return sum(kafka.end_offsets(topic).values()) == count
 
@@ -58,7 +60,7 @@ def _load(kafka: Kafka, topic: str, count: int, records: Iterable[Pair]) -> str:
             return topic
         kafka.delete_topic(topic)
     print(f"Loading {topic}", file=sys.stderr)
-    kafka.create_topic(topic, PARTITIONS)
+    kafka.create_topic(topic, partitions)
     # Batches must fill however slowly this process makes records.
     patient = {"linger.ms": 10_000, "queue.buffering.max.messages": 0}
     patient["queue.buffering.max.kbytes"] = 4 << 20
@@ -78,9 +80,10 @@ def _name(source: Input, encoding: str) -> str:
     return f"bench_{source.workload.name}_{encoding}_{source.records}_seed{source.seed}"
 
 
-def load_json(kafka: Kafka, source: Input) -> str:
+def load_json(kafka: Kafka, source: Input, partitions: int = PARTITIONS) -> str:
     """Returns the name of a topic with one JSON object per row."""
-    return _load(kafka, _name(source, "json"), source.records, json_records(source))
+    name = _name(source, "json" if partitions == PARTITIONS else f"json{partitions}")
+    return _load(kafka, name, source.records, json_records(source), partitions)
 
 
 def load_arrow(kafka: Kafka, source: Input) -> str:

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/certificates.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
@@ -221,7 +222,8 @@ class Upload final : public arrow::io::OutputStream {
   arrow::Status Send(const void* data, int64_t bytes) {
     ARROW_RETURN_NOT_OK(Start());
     ARROW_RETURN_NOT_OK(out_->Write(data, bytes));
-    if (position_ - flushed_ < kMaxUnsentBytes) return arrow::Status::OK();
+    if (position_ - flushed_ < std::min(kMaxUnsentBytes, BytesFor(MemoryUse::kFiles) / 8))
+      return arrow::Status::OK();
     flushed_ = position_;
     return out_->Flush();
   }

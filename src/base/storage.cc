@@ -14,6 +14,7 @@
 
 #include "base/bucket.h"
 #include "base/disk.h"
+#include "base/memory.h"
 #include "base/paths.h"
 #include "base/substitute.h"
 #include "base/text.h"
@@ -27,7 +28,11 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kWriteBufferBytes = 128 << 10;
 constexpr int kParallelRequests = 8;
-constexpr int kMaxWaitingUploads = 16;
+
+/// Each waits with what is left of a file, which is usually a few MiB at most.
+int64_t MaxWaitingUploads() {
+  return std::clamp<int64_t>(BytesFor(MemoryUse::kFiles) / (4 << 20), 2, 16);
+}
 
 std::string Parent(const std::string& path) { return fs::path(path).parent_path(); }
 
@@ -128,7 +133,7 @@ class Storage::Places {
   std::mutex mutex_;
   std::map<std::tuple<BucketUrl::Store, std::string, std::string>, std::shared_ptr<Bucket>>
       buckets_;
-  std::counting_semaphore<> room_{kMaxWaitingUploads};
+  std::counting_semaphore<> room_{MaxWaitingUploads()};
   ThreadPool requests_{kParallelRequests};
 };
 

@@ -181,7 +181,13 @@ class Verb {
     Text("--worker", "FILE", worker.file, "For connectors: a Kafka Connect worker's properties");
   }
 
-  void Threads(JobOptions& options) {
+  void Resources(JobOptions& options) {
+    Parsed("--memory-limit", "SIZE",
+           "The most that the process may take, such as 512MiB (default: the cgroup's or the "
+           "machine's)",
+           [&options](const std::string& text) {
+             return ParseSize(text, options.memory_limit_bytes);
+           });
     constexpr int kMostThreads = 1024;
     Number("--threads", options.threads, kMostThreads, "Worker threads (default: every core)");
   }
@@ -190,13 +196,7 @@ class Verb {
     Flag("--until-end", job.options.until_end,
          "Stop once all that the topics held at the start is committed");
     Flag("--drain", job.options.drain, "The same, then close every window");
-    Parsed("--memory-limit", "SIZE",
-           "Stop before state takes the process past this, such as 512MiB (default: the cgroup's "
-           "or the machine's)",
-           [&job](const std::string& text) {
-             return ParseSize(text, job.options.memory_limit_bytes);
-           });
-    Threads(job.options);
+    Resources(job.options);
     Text("--summary", "FILE", job.summary_file, "Write counts of committed work here at exit");
     Http(job.http, "Serve a status page, /metrics, /healthz and /readyz (default host 127.0.0.1)");
   }
@@ -412,7 +412,7 @@ class CommandLine {
     verb.Worker(connect_.worker);
     verb.Http(connect_.http,
               "Where to listen (default 127.0.0.1:8083); beyond loopback, only with credentials");
-    verb.Threads(connect_.options);
+    verb.Resources(connect_.options);
   }
 
   void AddTail() {

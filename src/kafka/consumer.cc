@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "base/memory.h"
 #include "base/substitute.h"
 #include "base/text.h"
 #include "kafka/client.h"
@@ -20,19 +22,27 @@ namespace {
 
 // After the first record of a poll, how long to wait for others to share its batch.
 constexpr int64_t kLingerMs = 10;
+/// librdkafka's default for `message.max.bytes`, below which it does not let a fetch's size go.
+constexpr int64_t kRequestBytes = 1'000'000;
+/// What a partition's own queue comes to: as much as the shared one, and one more fetch.
+constexpr int64_t kOwnQueueBytes = 16 << 20;
 
 Properties ConsumerDefaults(const ClientOptions& client, const ConsumerOptions& options) {
-  Properties defaults = {{"group.id", options.group},
-                         {"auto.offset.reset", "error"},
-                         {"check.crcs", "true"},
-                         {"enable.auto.commit", "false"},
-                         {"enable.auto.offset.store", "false"},
-                         {"enable.partition.eof", "true"},
-                         {"fetch.queue.backoff.ms", "2"},
-                         {"fetch.wait.max.ms", "100"},
-                         {"max.partition.fetch.bytes", "524288"},
-                         {"queued.max.messages.kbytes", "4096"},
-                         {"queued.min.messages", "8000"}};
+  // A fetch is as large as the queue.
+  const int64_t fetch_bytes = BytesFor(MemoryUse::kFetch);
+  Properties defaults = {
+      {"group.id", options.group},
+      {"auto.offset.reset", "error"},
+      {"check.crcs", "true"},
+      {"enable.auto.commit", "false"},
+      {"enable.auto.offset.store", "false"},
+      {"enable.partition.eof", "true"},
+      {"fetch.queue.backoff.ms", "2"},
+      {"fetch.wait.max.ms", "100"},
+      {"max.partition.fetch.bytes", "524288"},
+      {"message.max.bytes", std::to_string(std::min(kRequestBytes, fetch_bytes))},
+      {"queued.max.messages.kbytes", std::to_string(fetch_bytes >> 10)},
+      {"queued.min.messages", "8000"}};
   const auto protocol = client.properties.find("group.protocol");
   if (protocol != client.properties.end() && Lower(protocol->second) == "consumer") {
     if (options.pair_partitions) defaults["group.remote.assignor"] = "range";
@@ -180,8 +190,16 @@ class RealConsumer : public Consumer {
 
   void Defer(const TopicPartition& partition, bool deferred) override {
     Reader& reader = readers_.at(partition);
-    if (std::exchange(reader.deferred, deferred) == deferred) return;
-    rd_kafka_queue_forward(reader.queue.get(), deferred ? nullptr : records_.get());
+    if (deferred == (reader.deferred || reader.halted)) return;
+    if (reader.halted) {
+      if (!reader.paused) failure_ &= Seek({{partition, reader.next_offset}});
+    } else if (!deferred || HasRoomToDefer()) {
+      reader.deferred = deferred;
+      rd_kafka_queue_forward(reader.queue.get(), deferred ? nullptr : records_.get());
+    } else if (reader.heard) {  // Until then, it could not seek.
+      reader.halted = true;
+      rd_kafka_pause_partitions(handle(), ToList(std::vector{partition}).get());
+    }
   }
 
   arrow::Status Commit(const GroupOffsets& offsets, int64_t timeout_ms) override {
@@ -226,7 +244,10 @@ class RealConsumer : public Consumer {
     bool at_end = false;
     bool heard = false;
     bool paused = false;
+    /// Put off, and fetching into its own queue.
     bool deferred = false;
+    /// Put off, and paused for want of room for such a queue.
+    bool halted = false;
   };
 
   rd_kafka_t* handle() const { return client_->handle(); }
@@ -237,9 +258,15 @@ class RealConsumer : public Consumer {
     batches_.clear();
   }
 
+  bool HasRoomToDefer() const {
+    const auto queues = std::ranges::count(std::views::values(readers_), true, &Reader::deferred);
+    return (queues + 1) * kOwnQueueBytes <= BytesFor(MemoryUse::kPutOff);
+  }
+
   /// Returns whether it was paused.
   bool Resume(Reader& reader) {
-    if (!std::exchange(reader.paused, false)) return false;
+    if (!reader.paused && !reader.halted) return false;
+    reader.paused = reader.halted = false;
     rd_kafka_resume_partitions(handle(), ToList(std::vector{reader.partition}).get());
     return true;
   }

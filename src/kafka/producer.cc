@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/memory.h"
 #include "base/substitute.h"
 #include "base/text.h"
 #include "kafka/client.h"
@@ -132,7 +133,7 @@ class RealProducer : public Producer {
         return Refused(action, code, rd_kafka_err2str(code));
       }
     }
-    return Undelivered();
+    return AwaitRoom(records.bytes() / records.size());
   }
 
   arrow::Status Flush() override {
@@ -251,6 +252,18 @@ class RealProducer : public Producer {
     rd_kafka_poll(handle(), 0);
     if (is_in_doubt_ && undelivered_.ok()) {
       undelivered_ = Stale("Kafka took a batch of records, but may not have the one before it");
+    }
+    return undelivered_;
+  }
+
+  /// librdkafka's own bound is fixed, sends nothing that lingers, and never lets a larger record
+  /// in.
+  arrow::Status AwaitRoom(int64_t record_bytes) {
+    constexpr int64_t kEntryBytes = 256;
+    constexpr int kFlushMs = 10;
+    const int64_t max_records = BytesFor(MemoryUse::kProduced) / (record_bytes + kEntryBytes);
+    while (Undelivered().ok() && rd_kafka_outq_len(handle()) > max_records) {
+      rd_kafka_flush(handle(), kFlushMs);
     }
     return undelivered_;
   }

@@ -5,6 +5,7 @@
 #include <span>
 #include <tuple>
 
+#include "base/memory.h"
 #include "lake/deletions.h"
 
 namespace tailrace::lake {
@@ -14,9 +15,8 @@ using Files = std::vector<Candidate>;
 
 /// Opening a file costs a reader about as much as scanning this many bytes.
 constexpr int64_t kOverheadBytes = 512 << 10;
-/// These bound the time for which a job holds the catalog's lock, and its memory.
+/// Bounds the time for which a job holds the catalog's lock.
 constexpr size_t kMaxJobFiles = 500;
-constexpr int64_t kMaxJobDeletions = 4'000'000;
 
 /// Files are worth combining if there are this many, and the result is so many times the largest.
 struct Worth {
@@ -110,7 +110,7 @@ class Planner {
         rows += next->rows - next->deleted_rows;
         deletions += next->deleted_rows;
         const bool full = bytes > options_.target_file_bytes || rows > kMaxFileRows ||
-                          deletions > kMaxJobDeletions || job.sources.size() == kMaxJobFiles;
+                          deletions > max_deletions_ || job.sources.size() == kMaxJobFiles;
         if (full && !job.sources.empty()) break;
         job.sources.push_back(*next);
       }
@@ -123,6 +123,7 @@ class Planner {
   const int64_t schema_snapshot_;
   const int64_t small_bytes_;
   const int64_t overhead_bytes_;
+  const int64_t max_deletions_ = BytesFor(MemoryUse::kDeletions) / int64_t{sizeof(Deletion)};
 };
 
 arrow::Result<std::map<int64_t, int64_t>> CountInlinedDeletions(Transaction& transaction,

@@ -8,6 +8,7 @@
 #include <arrow/scalar.h>
 #include <arrow/util/byte_size.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "lake/append.h"
 #include "tailrace/base/status.h"
@@ -84,7 +85,8 @@ arrow::Status FileCopy::Append(const BatchPtr& rows) {
     group_.push_back({rows, start, length});
     group_rows_ += length;
     start += length;
-    if (group_rows_ == options_.row_group_rows || group_bytes_ >= options_.row_group_bytes) {
+    if (group_rows_ == options_.row_group_rows ||
+        group_bytes_ >= std::min(options_.row_group_bytes, BytesFor(MemoryUse::kRowGroup))) {
       ARROW_RETURN_NOT_OK(Flush());
     }
   }

@@ -101,7 +101,9 @@ arrow::Status KeyedCommit::ReadTruncate(Transaction& transaction) {
 arrow::Status KeyedCommit::Resolve(TableIndex::Listing listing) {
   const bool was_built = index().is_built();
   const int64_t began_ms = catalog_.clock().SteadyMs();
-  ARROW_RETURN_NOT_OK(index().CatchUp(std::move(listing)));
+  const arrow::Status caught_up = index().CatchUp(std::move(listing));
+  if (caught_up.IsOutOfMemory()) return At("table " + Quoted(table().name), caught_up);
+  ARROW_RETURN_NOT_OK(caught_up);
   if (!was_built && index().live_rows() >= kLoggedRows) {
     Log(LogLevel::kInfo,
         fmt::format("table {}: indexed {} rows in {} ms, in {} bytes", Quoted(table().name),

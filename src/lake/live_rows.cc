@@ -17,8 +17,10 @@
 #include <parquet/arrow/reader.h>
 #include <parquet/arrow/schema.h>
 #include <parquet/file_reader.h>
+#include <parquet/metadata.h>
 #include <roaring/roaring64.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "codec/conform.h"
 #include "duck/evaluate.h"
@@ -85,7 +87,6 @@ class ParquetInput {
       ARROW_ASSIGN_OR_RAISE(auto file, storage.Open(path));
       parquet::ArrowReaderProperties properties;
       properties.set_pre_buffer(false);
-      properties.set_batch_size(kReadBatchRows);
       parquet::arrow::FileReaderBuilder builder;
       ARROW_RETURN_NOT_OK(builder.Open(std::move(file)));
       return builder.properties(properties)->Build(&input.reader_);
@@ -120,6 +121,7 @@ class ParquetInput {
     std::vector<std::optional<TextColumn>> texts(fields.size());
     const auto batches = Catching([&] {
       const auto chunks = reader_->parquet_reader()->RowGroup(group);
+      reader_->set_batch_size(BatchRows(*chunks->metadata()));
       std::vector<int> leaves;
       for (size_t index = 0; index < fields.size(); ++index) {
         const auto& top = reader_->manifest().schema_fields[fields[index]];
@@ -147,6 +149,13 @@ class ParquetInput {
   }
 
  private:
+  /// Large rows come a few at a time.
+  static int64_t BatchRows(const parquet::RowGroupMetaData& group) {
+    const int64_t row_bytes = group.total_byte_size() / std::max<int64_t>(1, group.num_rows());
+    const int64_t rows = BytesFor(MemoryUse::kRowGroup) / 4 / std::max<int64_t>(1, row_bytes);
+    return std::clamp<int64_t>(rows, 1, kReadBatchRows);
+  }
+
   /// `others` has a column for each gap in `texts`.
   static arrow::Result<arrow::ArrayVector> PickRows(const arrow::RecordBatch& others,
                                                     std::span<std::optional<TextColumn>> texts,

@@ -138,6 +138,28 @@ struct RowGroup {
   }
 };
 
+/// What a file needs only until its footer is written. A commit may hold thousands that are.
+struct FileLayout {
+  FileLayout(Columns file_columns, arrow::Compression::type compression)
+      : columns(std::move(file_columns)), compressed(Properties(compression)) {
+    parquet::schema::NodeVector nodes;
+    for (const Column& column : columns) {
+      nodes.push_back(NodeOf({&column}, Repetition::OPTIONAL, leaves));
+    }
+    schema.Init(GroupNode::Make("schema", Repetition::REQUIRED, nodes));
+    footer = parquet::FileMetaDataBuilder::Make(&schema, uncompressed);
+  }
+
+  const Columns columns;
+  const std::shared_ptr<parquet::WriterProperties> compressed;
+  const std::shared_ptr<parquet::WriterProperties> uncompressed =
+      Properties(arrow::Compression::UNCOMPRESSED);
+  std::vector<LeafPath> leaves;
+  parquet::SchemaDescriptor schema;
+  /// Used by one appending task at a time.
+  std::unique_ptr<parquet::FileMetaDataBuilder> footer;
+};
+
 }  // namespace
 
 class ParquetFile::Impl {
@@ -146,16 +168,9 @@ class ParquetFile::Impl {
        const FileOptions& options, const Partition& partition)
       : storage_(std::move(storage)),
         path_(folder + partition.folder + name),
-        columns_(std::move(columns)),
         options_(options),
-        summary_{.name = partition.folder + name, .partition = partition} {
-    parquet::schema::NodeVector nodes;
-    for (const Column& column : columns_) {
-      nodes.push_back(NodeOf({&column}, Repetition::OPTIONAL, leaves_));
-    }
-    schema_.Init(GroupNode::Make("schema", Repetition::REQUIRED, nodes));
-    footer_ = parquet::FileMetaDataBuilder::Make(&schema_, uncompressed_);
-  }
+        layout_(std::make_unique<FileLayout>(std::move(columns), options.compression)),
+        summary_{.name = partition.folder + name, .partition = partition} {}
 
   ~Impl() {
     if (last_.valid()) last_.wait();
@@ -166,11 +181,12 @@ class ParquetFile::Impl {
 
   std::shared_future<arrow::Status> Add(std::vector<RowRun> runs, ThreadPool* pool) {
     auto group = std::make_shared<RowGroup>(std::move(runs));
-    chunks_ += std::ssize(leaves_);
+    chunks_ += std::ssize(layout_->leaves);
     // The last task waits only for tasks submitted before it, so the pool cannot deadlock.
     std::vector<std::shared_future<arrow::Status>> earlier;
     if (pool != nullptr && pool->threads() > 2) {
-      for (size_t task = 1; task < std::min<size_t>(pool->threads(), leaves_.size()); ++task) {
+      for (size_t task = 1; task < std::min<size_t>(pool->threads(), layout_->leaves.size());
+           ++task) {
         earlier.push_back(Submit(pool, [this, group] { return Encode(*group); }));
       }
     }
@@ -185,7 +201,7 @@ class ParquetFile::Impl {
   }
 
   void AddChunks(std::vector<EncodedChunk> chunks, int64_t rows, ThreadPool* pool) {
-    chunks_ += std::ssize(leaves_);
+    chunks_ += std::ssize(layout_->leaves);
     last_ = Submit(pool, [this, earlier = last_, chunks = std::move(chunks), rows]() mutable {
       if (earlier.valid()) ARROW_RETURN_NOT_OK(earlier.get());
       // The task lives as long as its result, and the chunks need not.
@@ -230,14 +246,14 @@ class ParquetFile::Impl {
 
   arrow::Status Encode(RowGroup& group) const {
     std::call_once(group.sliced, [&] {
-      group.chunks.resize(leaves_.size());
+      group.chunks.resize(layout_->leaves.size());
       for (const auto& [batch, offset, length] : group.runs) {
         group.batches.push_back(length == batch->num_rows() ? batch : batch->Slice(offset, length));
       }
     });
-    for (size_t leaf = group.next_leaf++; leaf < leaves_.size(); leaf = group.next_leaf++) {
+    for (size_t leaf = group.next_leaf++; leaf < layout_->leaves.size(); leaf = group.next_leaf++) {
       ARROW_ASSIGN_OR_RAISE(group.chunks[leaf],
-                            EncodeChunk(leaves_[leaf], group.batches, options_));
+                            EncodeChunk(layout_->leaves[leaf], group.batches, options_));
     }
     return arrow::Status::OK();
   }
@@ -247,12 +263,12 @@ class ParquetFile::Impl {
       ARROW_ASSIGN_OR_RAISE(out_, storage_.Create(path_));
       ARROW_RETURN_NOT_OK(out_->Write(kMagic));
     }
-    parquet::RowGroupMetaDataBuilder& entry = *footer_->AppendRowGroup();
+    parquet::RowGroupMetaDataBuilder& entry = *layout_->footer->AppendRowGroup();
     int64_t uncompressed_bytes = 0;
-    for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
+    for (size_t leaf = 0; leaf < layout_->leaves.size(); ++leaf) {
       EncodedChunk& chunk = chunks[leaf];
       uncompressed_bytes += AppendChunk(chunk, *entry.NextColumnChunk());
-      summary_.stats[leaves_[leaf].back()->id].Add(chunk.stats);
+      summary_.stats[layout_->leaves[leaf].back()->id].Add(chunk.stats);
     }
     entry.set_num_rows(rows);
     entry.Finish(uncompressed_bytes);
@@ -265,7 +281,8 @@ class ParquetFile::Impl {
   int64_t AppendChunk(EncodedChunk& chunk, const parquet::ColumnChunkMetaDataBuilder& place) {
     // The footer takes a chunk's codec from the properties, so each chunk gets its own builder.
     const auto entry = parquet::ColumnChunkMetaDataBuilder::Make(
-        chunk.compression == arrow::Compression::UNCOMPRESSED ? uncompressed_ : compressed_,
+        chunk.compression == arrow::Compression::UNCOMPRESSED ? layout_->uncompressed
+                                                              : layout_->compressed,
         place.descr(), const_cast<void*>(place.contents()));
     const auto pages = parquet::PageWriter::Open(out_, chunk.compression, entry.get());
     int64_t bytes = 0;
@@ -283,8 +300,8 @@ class ParquetFile::Impl {
   }
 
   arrow::Status WriteFooter() {
-    parquet::WriteFileMetaData(*footer_->Finish(), out_.get());
-    footer_.reset();
+    parquet::WriteFileMetaData(*layout_->footer->Finish(), out_.get());
+    layout_.reset();
     ARROW_ASSIGN_OR_RAISE(summary_.bytes, out_->Tell());
     summary_.footer_bytes = summary_.bytes - bytes_written_ - kTrailerBytes;
     closing_ = storage_.Close(path_, std::exchange(out_, nullptr));
@@ -293,16 +310,10 @@ class ParquetFile::Impl {
 
   const Storage storage_;
   const std::string path_;
-  const Columns columns_;
   const FileOptions options_;
-  const std::shared_ptr<parquet::WriterProperties> compressed_ = Properties(options_.compression);
-  const std::shared_ptr<parquet::WriterProperties> uncompressed_ =
-      Properties(arrow::Compression::UNCOMPRESSED);
-  std::vector<LeafPath> leaves_;
-  parquet::SchemaDescriptor schema_;
+  std::unique_ptr<FileLayout> layout_;
 
   // Used by one appending task at a time.
-  std::unique_ptr<parquet::FileMetaDataBuilder> footer_;
   std::shared_ptr<arrow::io::OutputStream> out_;
   FileSummary summary_;
   std::atomic<int64_t> bytes_written_ = 0;
@@ -345,7 +356,7 @@ void ParquetFile::Close(ThreadPool* pool) { impl_->Close(pool); }
 arrow::Status ParquetFile::Finish() { return impl_->Finish(); }
 void ParquetFile::Keep() { impl_->kept_ = true; }
 const std::string& ParquetFile::path() const { return impl_->path_; }
-const Columns& ParquetFile::columns() const { return impl_->columns_; }
+const Columns& ParquetFile::columns() const { return impl_->layout_->columns; }
 
 bool ParquetFile::is_full() const {
   return impl_->bytes_written_ >= impl_->options_.target_file_bytes || impl_->chunks_ >= kMaxChunks;

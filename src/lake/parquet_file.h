@@ -70,6 +70,7 @@ class ParquetFile {
   void Keep();
 
   const std::string& path() const;
+  /// Valid until it is closed.
   const Columns& columns() const;
   /// Whether further rows belong in another file.
   bool is_full() const;

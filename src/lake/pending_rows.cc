@@ -9,6 +9,7 @@
 #include <arrow/buffer.h>
 #include <arrow/record_batch.h>
 
+#include "base/memory.h"
 #include "ops/take.h"
 #include "record/key_table.h"
 #include "tailrace/base/status.h"
@@ -16,13 +17,19 @@
 namespace tailrace::lake {
 namespace {
 
-/// Of all tables together: rows that wait for a row group to fill, and row groups being encoded.
-constexpr int64_t kMaxBufferedBytes = 64 << 20;
-constexpr int64_t kMaxEncodingBytes = 64 << 20;
-constexpr int kMaxOpenFiles = 64;
 constexpr size_t kManyFiles = 1000;
 /// What an array's own objects take, which is most of a batch of one row.
 constexpr int64_t kArrayOverheadBytes = 400;
+/// A run and its charge, in vectors that have room to grow.
+constexpr int64_t kRunOverheadBytes = 72;
+/// What a file takes for each column until it is closed.
+constexpr int64_t kColumnOverheadBytes = 2048;
+
+int64_t MaxOpenFiles(const Table& table) {
+  // An upload gathers a part of 10 MiB, while earlier ones are on their way.
+  const int64_t file_bytes = IsRemote(table.folder) ? 32 << 20 : 512 << 10;
+  return std::clamp<int64_t>(BytesFor(MemoryUse::kFiles) / file_bytes, 1, 64);
+}
 
 arrow::Result<ArrayPtr> Take(const ArrayPtr& values, std::span<const int32_t> rows) {
   return TakeRows(values->data(), rows).Map(arrow::MakeArray);
@@ -123,7 +130,9 @@ arrow::Status PendingRows::AddSorted(Target& target, const BatchPtr& rows,
                                      std::span<const std::pair<uint32_t, int64_t>> rows_by_buffer,
                                      std::span<RowPlace> places) {
   const FileOptions& options = target.destination->options;
-  const int64_t bytes = MemoryOf(rows->column_data());
+  const int64_t group_bytes = std::min(options.row_group_bytes, BytesFor(MemoryUse::kRowGroup));
+  const int64_t bytes =
+      MemoryOf(rows->column_data()) + std::ssize(rows_by_buffer) * kRunOverheadBytes;
   const int64_t row_bytes = bytes / rows->num_rows() + 1;
   buffered_bytes_ += bytes;
   Charge charge(nullptr, [this, bytes](void* /*nothing*/) { buffered_bytes_ -= bytes; });
@@ -131,8 +140,8 @@ arrow::Status PendingRows::AddSorted(Target& target, const BatchPtr& rows,
   for (const auto& [index, count] : rows_by_buffer) {
     Buffer& buffer = target.buffers[index];
     for (const int64_t end = start + count; start < end;) {
-      const int64_t length = std::min({end - start, options.row_group_rows - buffer.rows,
-                                       options.row_group_bytes / row_bytes + 1});
+      const int64_t length = std::min(
+          {end - start, options.row_group_rows - buffer.rows, group_bytes / row_bytes + 1});
       if (!places.empty()) {
         if (buffer.serial == 0) buffer.serial = ++last_serial_;
         buffer.has_places = true;
@@ -144,7 +153,7 @@ arrow::Status PendingRows::AddSorted(Target& target, const BatchPtr& rows,
       buffer.rows += length;
       buffer.bytes += length * row_bytes;
       start += length;
-      if (buffer.rows >= options.row_group_rows || buffer.bytes >= options.row_group_bytes) {
+      if (buffer.rows >= options.row_group_rows || buffer.bytes >= group_bytes) {
         Flush(buffer);
         ARROW_RETURN_NOT_OK(AwaitEncoding());
       }
@@ -175,8 +184,9 @@ void PendingRows::Redirect(Target& target, const std::shared_ptr<const Destinati
 
 void PendingRows::Flush(Buffer& buffer) {
   if (buffer.rows == 0) return;
+  const auto& [table, options] = *buffer.destination;
   if (buffer.open_file == nullptr) {
-    const auto& [table, options] = *buffer.destination;
+    buffer.bytes += std::ssize(table.columns) * kColumnOverheadBytes;
     auto file = std::make_unique<ParquetFile>(catalog_.storage(), table.folder, "", table.columns,
                                               options, buffer.partition);
     buffer.open_file = file.get();
@@ -188,13 +198,13 @@ void PendingRows::Flush(Buffer& buffer) {
   encoding_.push_back(
       {buffer.open_file->AddRuns(std::exchange(buffer.runs, {}), pool_), buffer.bytes});
   encoding_bytes_ += buffer.bytes;
-  buffer.charges = {};
+  buffer.charges = std::vector<Charge>();
   buffer.has_places = false;
   buffer.file_rows += buffer.rows;
   buffer.rows = buffer.bytes = 0;
   const bool full = buffer.open_file->is_full() || buffer.file_rows > kMaxFileRows;
   has_full_file_ |= full;
-  if (full || open_files_ > kMaxOpenFiles) CloseFile(buffer);
+  if (full || open_files_ > MaxOpenFiles(table)) CloseFile(buffer);
 }
 
 void PendingRows::CloseFile(Buffer& buffer) {
@@ -205,14 +215,15 @@ void PendingRows::CloseFile(Buffer& buffer) {
 }
 
 arrow::Status PendingRows::KeepWithinMemory() {
-  if (buffered_bytes_ <= kMaxBufferedBytes) return AwaitEncoding();
+  const int64_t max_bytes = BytesFor(MemoryUse::kRows);
+  if (buffered_bytes_ <= max_bytes) return AwaitEncoding();
   std::vector<Buffer*> largest_first;
   for (auto& [id, target] : targets_) {
     for (Buffer& buffer : target.buffers) largest_first.push_back(&buffer);
   }
   std::ranges::sort(largest_first, std::greater(), &Buffer::bytes);
   for (Buffer* buffer : largest_first) {
-    if (buffered_bytes_ <= kMaxBufferedBytes) break;
+    if (buffered_bytes_ <= max_bytes) break;
     Flush(*buffer);
     ARROW_RETURN_NOT_OK(AwaitEncoding());
   }
@@ -221,7 +232,7 @@ arrow::Status PendingRows::KeepWithinMemory() {
 
 arrow::Status PendingRows::AwaitEncoding() {
   while (!encoding_.empty() &&
-         (encoding_bytes_ > kMaxEncodingBytes || IsDone(encoding_.front().done))) {
+         (encoding_bytes_ > BytesFor(MemoryUse::kEncoding) || IsDone(encoding_.front().done))) {
     const Encoding oldest = std::move(encoding_.front());
     encoding_.pop_front();
     encoding_bytes_ -= oldest.bytes;
@@ -237,6 +248,7 @@ std::vector<PendingFile> PendingRows::Seal() {
     for (Buffer& buffer : target.buffers) {
       Flush(buffer);
       CloseFile(buffer);
+      std::ignore = AwaitEncoding();  // The file tells its commit of a failure.
     }
   }
   targets_.clear();

@@ -7,9 +7,13 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "state/process_budget.h"
 
 namespace tailrace::lake {
 namespace {
+
+/// Weighing goes through every segment, so it is not done for each of many small ones.
+constexpr int64_t kRowsPerWeighing = 8192;
 
 /// Calls `visit(i, ask(i))` for each `i` below `count`. The asking, which fetches memory, goes in
 /// bursts: between the mispredicted branches of visits, each fetch would wait alone for its page.
@@ -35,7 +39,21 @@ bool AreSame(const InlinedRows& left, const InlinedRows& right) {
 TableIndex::TableIndex(Storage storage, Layout layout)
     : storage_(std::move(storage)),
       layout_(std::move(layout)),
+      budget_(ProcessBudget()),
       keys_([this](RowNumber row) { return IsLive(row); }) {}
+
+TableIndex::~TableIndex() { budget_->Add(-weighed_bytes_); }
+
+arrow::Status TableIndex::Weigh() {
+  const int64_t bytes = memory_bytes();
+  const int64_t more = bytes - std::exchange(weighed_bytes_, bytes);
+  if (budget_->Add(more) || more <= 0) return arrow::Status::OK();
+  return arrow::Status::OutOfMemory(
+      fmt::format("its index has grown to {} MiB at {} keys, and the memory limit leaves {} MiB "
+                  "for all indexes "
+                  "and state. Nothing since the last commit is kept. Raise --memory-limit",
+                  bytes >> 20, keys_.size(), budget_->limit_bytes() >> 20));
+}
 
 arrow::Result<TableIndex::Listing> TableIndex::List(Transaction& transaction,
                                                     const Table& table) const {
@@ -115,7 +133,7 @@ arrow::Status TableIndex::CatchUp(Listing listing) {
     }
   }
   Reach(listing.snapshot);
-  return arrow::Status::OK();
+  return Weigh();
 }
 
 void TableIndex::Drop(const std::function<bool(const Segment&)>& is_gone) {
@@ -185,6 +203,10 @@ arrow::Status TableIndex::LoadKeys(Segment& segment) {
     for (size_t index = 0; index < items.size(); ++index) {
       if (!IsLive(numbers[index])) continue;
       duplicates_[std::string(keys[items[index]])].push_back(numbers[index]);
+    }
+    const int64_t next_row = static_cast<int64_t>(segment.first) + position;
+    if (next_row / kRowsPerWeighing != (next_row - rows) / kRowsPerWeighing) {
+      ARROW_RETURN_NOT_OK(Weigh());
     }
     return true;
   };

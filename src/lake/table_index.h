@@ -15,6 +15,7 @@
 #include "lake/live_rows.h"
 #include "lake/ranks.h"
 #include "record/keys.h"
+#include "tailrace/state/budget.h"
 
 namespace tailrace::lake {
 
@@ -61,13 +62,15 @@ class TableIndex {
 
   TableIndex(Storage storage, Layout layout);
   TableIndex(const TableIndex&) = delete;
+  ~TableIndex();
 
   const Layout& layout() const { return layout_; }
   /// Changes whenever rows do.
   int64_t version() const { return version_; }
   bool is_built() const { return snapshot_.has_value(); }
 
-  /// The two steps of catching up, of which only the first needs the catalog.
+  /// The two steps of catching up, of which only the first needs the catalog. The second fails
+  /// once the index has outgrown the process's budget.
   arrow::Result<Listing> List(Transaction& transaction, const Table& table) const;
   arrow::Status CatchUp(Listing listing);
 
@@ -123,6 +126,8 @@ class TableIndex {
 
   /// The index now has the table as it was at `snapshot`.
   void Reach(Moment snapshot);
+  /// Tells the budget what the index takes now, and fails if that is too much.
+  arrow::Status Weigh();
   arrow::Status Load(DataFile file, std::optional<InlinedRows> inlined);
   arrow::Status LoadKeys(Segment& segment);
   /// Reads deleted rows too.
@@ -133,6 +138,8 @@ class TableIndex {
 
   const Storage storage_;
   const Layout layout_;
+  const std::shared_ptr<StateBudget> budget_;
+  int64_t weighed_bytes_ = 0;
   KeyIndex keys_;
   std::map<std::string, std::vector<RowNumber>, std::less<>> duplicates_;
   std::vector<Segment> segments_;

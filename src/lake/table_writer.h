@@ -13,9 +13,6 @@
 
 namespace tailrace::lake {
 
-/// The memory that upserts may take, over all of a stage's tables, before they should be committed.
-inline constexpr int64_t kMaxChangeBytes = 256 << 20;
-
 /// What a stage's tables have taken since its last commit.
 struct Backlog {
   int64_t rows = 0;

@@ -6,12 +6,14 @@
 #include <thread>
 
 #include "base/log_setup.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "pipeline/connect/connector.h"
 #include "pipeline/connect/takeover.h"
 #include "pipeline/stages.h"
 #include "pipeline/state_setup.h"
 #include "pipeline/total_metrics.h"
+#include "state/process_budget.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 #include "tailrace/base/waiter.h"
@@ -35,6 +37,18 @@ struct Stage {
   Metrics last_metrics;
 };
 
+MemoryLimit::Holds WhatIsHeld(const PipelineSpec& spec, const Topology& topology) {
+  if (HasStatefulNodes(topology)) return MemoryLimit::Holds::kState;
+  const auto upserts = [](const SinkSpec& sink) {
+    return !sink.table.empty() && !sink.key.empty();
+  };
+  const bool mirrors =
+      spec.lake && std::ranges::contains(spec.sources, std::optional(Envelope::kDebezium),
+                                         &SourceSpec::envelope);
+  return mirrors || std::ranges::any_of(spec.sinks, upserts) ? MemoryLimit::Holds::kIndex
+                                                             : MemoryLimit::Holds::kNothing;
+}
+
 }  // namespace
 
 class PipelineJob::State {
@@ -45,7 +59,8 @@ class PipelineJob::State {
   arrow::Status Run(const std::stop_token& stop) {
     const std::stop_callback forward(stop, [this] { stop_.request_stop(); });
     const LogSource source(spec_.connector ? ShownName() : "");
-    arrow::Status status = Prepare();
+    MemoryLimit memory(options_.memory_limit_bytes);
+    arrow::Status status = Prepare(memory);
     std::optional<LakeUpkeep> upkeep;
     if (status.ok() && lake_) upkeep.emplace(lake_, *spec_.lake);
     ShowUpkeep(upkeep ? &*upkeep : nullptr);
@@ -64,7 +79,7 @@ class PipelineJob::State {
     const std::scoped_lock lock(mutex_);
     JobMetrics metrics{.name = name_,
                        .upkeep = upkeep_ ? upkeep_->metrics() : last_upkeep_,
-                       .state_limit_bytes = budget_->limit_bytes()};
+                       .state_limit_bytes = state_limit_bytes_};
     for (const Stage& stage : stages_) {
       metrics.stages[stage.spec.name] = stage.runner ? stage.runner->metrics() : stage.last_metrics;
     }
@@ -82,7 +97,7 @@ class PipelineJob::State {
 
   std::string ShownName() const { return spec_.connector ? spec_.connector->name : spec_.name; }
 
-  arrow::Status Prepare() {
+  arrow::Status Prepare(MemoryLimit& memory) {
     if (spec_.connector)
       ARROW_RETURN_NOT_OK(waiter_.Retry([&] { return connect::TakeOver(spec_, problems_); }));
     const auto registry = RegistryFor(spec_.kafka);
@@ -91,6 +106,8 @@ class PipelineJob::State {
     }));
     ARROW_RETURN_NOT_OK(problems_.ToStatus());
     ARROW_RETURN_NOT_OK(registry.status());
+    ARROW_RETURN_NOT_OK(memory.ShareOut(std::ssize(StagesOf(spec_, plan.topology)),
+                                        WhatIsHeld(spec_, plan.topology)));
     if (*registry)
       ARROW_RETURN_NOT_OK(WithLine(waiter_.Retry([&] { return Prewarm(plan.topology); })));
     ARROW_ASSIGN_OR_RAISE(cluster_, MakeCluster(spec_.kafka));
@@ -117,6 +134,7 @@ class PipelineJob::State {
     const std::scoped_lock lock(mutex_);
     stages_ = std::move(stages);
     name_ = ShownName();
+    state_limit_bytes_ = BytesForState();
     return arrow::Status::OK();
   }
 
@@ -163,7 +181,7 @@ class PipelineJob::State {
     if (KeepsState(stage.topology)) {
       ARROW_ASSIGN_OR_RAISE(options.checkpoints, StoreFor(spec_, stage));
     }
-    options.state_budget = budget_;
+    options.state_budget = ProcessBudget();
     options.barriers = BarriersFor(spec_, stage, stages);
     if (lake_) options.lake_id = lake_->id();
     options.own_topics = OwnTopics(spec_, stages);
@@ -226,13 +244,13 @@ class PipelineJob::State {
   std::unique_ptr<Cluster> cluster_;
   std::shared_ptr<Lake> lake_;
   std::optional<ThreadPool> pool_;
-  std::shared_ptr<StateBudget> budget_ = BudgetFor(options_.memory_limit_bytes);
   std::atomic<bool> topics_done_ = false;
 
   mutable std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any ended_;
   std::vector<Stage> stages_;
   std::string name_ = ShownName();
+  int64_t state_limit_bytes_ = 0;
   const LakeUpkeep* upkeep_ = nullptr;
   std::optional<UpkeepMetrics> last_upkeep_;
   int64_t running_ = 0;

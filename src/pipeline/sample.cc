@@ -40,6 +40,13 @@ arrow::Result<Offsets> NextOffsets(Cluster& cluster, const std::string& group,
   return offsets;
 }
 
+/// A few records of each partition would otherwise hold on to all that was fetched with them.
+Records Copied(const Records& records) {
+  RecordsBuilder copy;
+  for (int64_t index = 0; index < records.size(); ++index) copy.Append(records[index]);
+  return copy.Finish(records.origin());
+}
+
 }  // namespace
 
 arrow::Result<std::vector<Records>> ReadSample(TopicReader reader, int64_t max_records) {
@@ -56,7 +63,7 @@ arrow::Result<std::vector<Records>> ReadSample(TopicReader reader, int64_t max_r
       if (bytes >= kSampleBytes) break;
       bytes += batch.bytes();
       records += batch.size();
-      sample.push_back(batch);
+      sample.push_back(Copied(batch));
     }
   }
   // Inferred columns take the order in which they are met, which should not depend on timing.

@@ -1,13 +1,10 @@
 #include "pipeline/state_setup.h"
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <span>
 
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
-#include <arrow/util/io_util.h>
 
 #include "base/storage.h"
 #include "base/text.h"
@@ -22,26 +19,6 @@ namespace {
 
 bool StoresInKafka(const PipelineSpec& spec) {
   return !spec.state || spec.state->store.empty() || Lower(spec.state->store) == "kafka";
-}
-
-/// The least of this process's cgroups' limits, in either version, and the machine's memory.
-int64_t AvailableMemory() {
-  int64_t least = arrow::internal::GetTotalMemoryBytes();
-  const auto heed = [&](const std::filesystem::path& file) {
-    int64_t bytes = 0;
-    if (std::ifstream(file) >> bytes) least = std::min(least, bytes);
-  };
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::") && !line.contains(":memory:")) continue;
-    for (std::filesystem::path group = line.substr(line.rfind(':') + 1);;
-         group = group.parent_path()) {
-      heed("/sys/fs/cgroup" / group.relative_path() / "memory.max");
-      heed("/sys/fs/cgroup/memory" / group.relative_path() / "memory.limit_in_bytes");
-      if (!group.has_relative_path()) break;
-    }
-  }
-  return least;
 }
 
 }  // namespace
@@ -195,14 +172,6 @@ std::optional<BarrierOptions> BarriersFor(const PipelineSpec& spec, const StageS
     options.keep_epochs = static_cast<int>(*spec.state->keep_cuts);
   }
   return options;
-}
-
-std::shared_ptr<StateBudget> BudgetFor(int64_t memory_limit_bytes) {
-  // Code, clients and batches on their way take the rest; and a table that grows is briefly held
-  // at both sizes.
-  constexpr int64_t kOtherBytes = 192 << 20;
-  const int64_t limit = memory_limit_bytes > 0 ? memory_limit_bytes : AvailableMemory();
-  return std::make_shared<StateBudget>(std::max(limit / 8, (limit - kOtherBytes) / 2));
 }
 
 }  // namespace tailrace

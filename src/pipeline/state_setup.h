@@ -45,8 +45,4 @@ std::string BarrierGroup(const PipelineSpec& spec);
 std::optional<BarrierOptions> BarriersFor(const PipelineSpec& spec, const StageSpec& stage,
                                           const std::vector<StageSpec>& stages);
 
-/// What a process of at most `memory_limit_bytes` leaves for state. 0 takes the cgroup's limit, or
-/// the machine's memory.
-std::shared_ptr<StateBudget> BudgetFor(int64_t memory_limit_bytes);
-
 }  // namespace tailrace

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/memory.h"
 #include "tailrace/ops/stateful.h"
 
 namespace tailrace {
@@ -15,9 +16,7 @@ constexpr double kTurnRows = 5000;
 /// A partition's fetching stops above the first, and goes on below the second.
 constexpr int64_t kCrowdedBytes = 2 << 20;
 constexpr int64_t kRoomyBytes = 512 << 10;
-/// Above this in all, nothing waits for a fetch, or asks for one.
-constexpr int64_t kMaxOrderedBytes = 64 << 20;
-/// Nor does a partition with less than this, so that live results are not put off.
+/// A partition with less than this waits for no fetch, so that live results are not put off.
 constexpr int64_t kLiveBytes = 64 << 10;
 /// The first batch shows where a partition's time is, and the second how fast it moves.
 constexpr int64_t kBatchesForPace = 2;
@@ -73,7 +72,7 @@ bool BatchOrder::Update(const TopicPartition& partition, bool ahead, bool at_bou
 }
 
 bool BatchOrder::IsHungry() const {
-  return bytes_ <= kMaxOrderedBytes &&
+  return bytes_ <= BytesFor(MemoryUse::kOrdered) &&
          std::ranges::any_of(lanes_, [](const auto& lane) { return lane.second.IsAwaited(); });
 }
 
@@ -83,11 +82,12 @@ bool BatchOrder::MayGo(const Lane& lane, bool flushing) const {
   if (circle.lanes == 1 || lane.at_bound) return true;
   if (lane.records_under_way > 0 && lane.batches_done < kBatchesForPace) return false;
   const double watermark_us = lane.ExpectedWatermark();
-  const bool waits = !flushing && lane.bytes >= kLiveBytes && bytes_ <= kMaxOrderedBytes;
+  const bool waits = !flushing && lane.bytes >= kLiveBytes;
   return watermark_us <= circle.here_us && (!waits || watermark_us <= circle.awaited_us);
 }
 
 std::optional<Fetched> BatchOrder::Next(bool flushing) {
+  flushing |= bytes_ > BytesFor(MemoryUse::kOrdered);  // Nothing can afford to wait any longer.
   for (Circle& circle : circles_) {
     circle.here_us = circle.awaited_us = std::numeric_limits<double>::infinity();
   }

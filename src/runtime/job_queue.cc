@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/memory.h"
 #include "runtime/circles.h"
 #include "tailrace/base/status.h"
 
@@ -26,8 +27,9 @@ JobQueue::JobQueue(Execution& execution, ThreadPool* pool, const HeldPartitions&
 }
 
 bool JobQueue::full() const {
-  if (bytes_ >= max_bytes_) return true;
-  return !empty() && bytes() >= max_bytes_ && !order_->IsHungry();
+  const int64_t max_bytes = std::min(max_bytes_, BytesFor(MemoryUse::kJobs));
+  if (bytes_ >= max_bytes) return true;
+  return !empty() && bytes() >= max_bytes && !order_->IsHungry();
 }
 
 void JobQueue::Push(const Fetched& fetched) {

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "lake/append.h"
 #include "lake/catalog.h"
@@ -218,7 +219,7 @@ class LakeCommitter final : public Committer {
   }
 
   bool wants_commit() const override {
-    return pending_.wants_commit() || backlog_.change_bytes >= lake::kMaxChangeBytes ||
+    return pending_.wants_commit() || backlog_.change_bytes >= BytesFor(MemoryUse::kChanges) ||
            backlog_.rows >= commit_rows_;
   }
   int64_t buffered_bytes() const override {

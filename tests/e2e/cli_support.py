@@ -1,6 +1,7 @@
 """What the tests of the verbs share."""
 
 import json
+import re
 from pathlib import Path
 
 from testbed.kafka import unique_name
@@ -47,3 +48,11 @@ def counts(process) -> tuple[int, int, int]:
     """Returns records in, rows out and rejected, from the output of `--json`."""
     summary = json.loads(process.stdout)
     return summary["records_in"], summary["rows_out"], summary["rejected"]
+
+
+def least_limit(tailrace, *command, more_mib=8) -> str:
+    """The flag with the limit that a refusal asks for. The next start may take a little more."""
+    refusal = tailrace.run(*command, "--memory-limit", "64MiB", exit_code=2).stderr
+    assert "the memory limit of 64 MiB is too small" in refusal
+    least_mib = int(re.findall(r"Raise --memory-limit to (\d+)MiB", refusal)[0])
+    return f"--memory-limit={least_mib + more_mib}MiB"

@@ -39,7 +39,10 @@ def test_python_and_sql_steps_feed_a_table_and_a_topic(kafka, lake):
     assert job.check()[topic].names == ["n"]
     assert sorted(job.preview().tables["inverses"]["inverse"].to_pylist()) == [4, 6, 12]
     assert not lake.catalog_path.exists()
-    summary = job.run(until_end=True, threads=2, memory_limit="1GiB")
+    held = b"x" * (256 << 20)  # The program's own memory counts.
+    with pytest.raises(tailrace.ConfigError, match="the memory limit of 256 MiB is too small"):
+        job.run(until_end=True, memory_limit=len(held))
+    summary = job.run(until_end=True, threads=2, memory_limit="64GiB")
 
     assert (summary.records_in, summary.rows_out, summary.rejected) == (4, 5, 1)
     assert summary.stages["topics"].rejected_by_reason == {"malformed": 1}

@@ -5,7 +5,7 @@ import json
 import time
 
 import pytest
-from cli_support import counts
+from cli_support import counts, least_limit
 from state_support import TOTALS, WINDOWS, Stateful, answers, event
 
 LOCAL = 'partitioned_by = ["k"]'
@@ -180,8 +180,9 @@ def test_checkpoints_in_a_bucket_commit_with_a_table(tailrace, stateful, lake):
 def test_large_state_is_chunked_and_stops_at_the_memory_limit(tailrace, stateful):
     sql = "SELECT k, count(*) AS c FROM (SELECT repeat(k, n) AS k FROM s) GROUP BY k HAVING c > 1"
     pipeline = stateful({"big": sql})
-    pipeline.produce([event(at % 2, 0, f"{at:05}", 2000) for at in range(2000)])
-    refusal = tailrace.run("run", pipeline, "--until-end", "--memory-limit", "64MiB", exit_code=1)
+    pipeline.produce([event(at % 2, 0, f"{at:05}", 2000) for at in range(4000)])
+    command = ("run", pipeline, "--until-end")
+    refusal = tailrace.run(*command, least_limit(tailrace, *command), exit_code=1)
     assert '"big' in refusal.stderr
     assert "--memory-limit" in refusal.stderr
 
@@ -245,8 +246,9 @@ def test_a_partition_that_runs_ahead_waits_for_the_others(tailrace, stateful):
     rows = 200_000
     pipeline.produce(event(0, at / 100, f"{at:06}", 60) for at in range(rows))
     pipeline.produce(event(1, at / 1000 if at < rows else at / 100, "b") for at in range(rows + 1))
-    # All of partition 0 would take 72 MB; this limit leaves state 48.
-    process = tailrace.run("run", pipeline, "--drain", "--memory-limit", "288MiB", "--json")
+    # All of partition 0 would take 72 MB; this limit leaves state 48 MiB.
+    command = ("run", pipeline, "--drain", "--json")
+    process = tailrace.run(*command, least_limit(tailrace, *command, more_mib=64))
     assert counts(process) == (2 * rows + 1, 20, 0)
 
 
