@@ -10,6 +10,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # Without it, ccache passes over files that use precompiled headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
 
+include(cmake/Sanitize.cmake)
 include(cmake/Unity.cmake)
 
 find_package(absl REQUIRED)
@@ -30,10 +31,13 @@ find_package(SQLiteCpp REQUIRED)
 find_package(tomlplusplus REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(DUCKDB_LIBRARY duckdb REQUIRED)
-find_library(JEMALLOC_LIBRARY jemalloc REQUIRED)
 find_library(PQ_LIBRARY pq REQUIRED)
 find_library(RDKAFKA_LIBRARY rdkafka REQUIRED)
 find_library(UUID_LIBRARY uuid REQUIRED)
+# A sanitizer has its own allocator.
+if(NOT TAILRACE_SANITIZE)
+  find_library(JEMALLOC_LIBRARY jemalloc REQUIRED)
+endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
@@ -43,6 +47,7 @@ add_library(tailrace SHARED ${library_sources})
 group_by_folder(tailrace)
 target_compile_features(tailrace PUBLIC cxx_std_23)
 target_compile_options(tailrace PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_compile_options(tailrace PRIVATE ${fuzzer_coverage})
 # Vectorised, the comparison of two words goes through memory.
 set_source_files_properties(src/codec/json_reader.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 target_precompile_headers(tailrace PRIVATE cmake/common_headers.h)

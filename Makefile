@@ -9,10 +9,12 @@ SHARE := $(TAILRACE_ENV)/share/tailrace
 MAVEN := mvn --batch-mode --quiet
 COMMA := ,
 PEERS := peer-rust_loop peer-kafka_streams peer-flink peer-quix
+FUZZERS := $(addprefix fuzz-,json schema arrow connect stored config)
 
 .PHONY: env python-packages kafka-jars registry-jars configure build build-all demo test test-corpus
 .PHONY: connect-jars $(PEERS) bench format lint lint-python lint-format lint-tidy
 .PHONY: simulate package test-monitoring test-package wheels soak
+.PHONY: sanitize sanitize-address sanitize-thread fuzz build-fuzzer $(FUZZERS)
 .DEFAULT_GOAL := build
 
 # $(call once,FILES,COMMAND) runs COMMAND unless it has succeeded for FILES as they are now.
@@ -93,6 +95,41 @@ test-package: package python-packages kafka-jars wheels
 
 soak: build python-packages kafka-jars
 	python -m tests.soak $(ARGS)
+
+# These two build with clang, in the presets of their names.
+SANITIZED_FILES := $(addprefix tests/e2e/test_,cpp_suites.py kafka_sink.py windows.py upserts.py http.py)
+# A report goes to a file, so that one from a process that a test kills is not lost.
+REPORTS = $(CURDIR)/build/$*/reports
+sanitize-%: export ASAN_OPTIONS = log_path=$(REPORTS)/report:allow_addr2line=1
+sanitize-%: export UBSAN_OPTIONS = $(ASAN_OPTIONS):print_stacktrace=1
+sanitize-%: export TSAN_OPTIONS = $(ASAN_OPTIONS):suppressions=$(CURDIR)/tests/thread_sanitizer.supp
+# Arrow's own allocator would hide its buffers.
+sanitize-%: export ARROW_DEFAULT_MEMORY_POOL = system
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address sanitize-thread: sanitize-%: python-packages kafka-jars
+	@test -e build/$*/build.ninja || cmake --preset $*
+	cmake --build --preset $* --target tailrace_cli tailrace_tests tailrace_broker_tests
+	@rm -rf "$(REPORTS)" && mkdir "$(REPORTS)"
+	build/$*/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*' && \
+	  TAILRACE_TEST_PRESET=$* python -m pytest $(or $(ARGS),$(SANITIZED_FILES)); \
+	  status=$$?; ! grep -rh '' "$(REPORTS)" && exit $$status
+
+FUZZ_SECONDS := 600
+
+fuzz: $(FUZZERS)
+
+build-fuzzer: env
+	@test -e build/address/build.ninja || cmake --preset address
+	cmake --build --preset address --target tailrace_fuzz
+
+# ARGS go to libFuzzer.
+$(FUZZERS): fuzz-%: build-fuzzer
+	@mkdir -p build/fuzz/$*
+	build/address/tailrace_fuzz --target=$* -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+	  -rss_limit_mb=2048 -malloc_limit_mb=512 -max_len=4096 -artifact_prefix=build/fuzz/$*- \
+	  -print_final_stats=1 $(ARGS) build/fuzz/$*
 
 # A JVM peer is one Java file and the jars that its pom.xml names.
 peer-kafka_streams peer-flink: peer-%: env

@@ -12,7 +12,7 @@ from typing import Self
 from testbed.waiting import PATIENCE_S, wait_until
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build" / "release"
+BUILD = ROOT / "build" / os.environ.get("TAILRACE_TEST_PRESET", "release")
 
 
 class Process:

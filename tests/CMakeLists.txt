@@ -25,6 +25,23 @@ add_test_binary(tailrace_simulator sim)
 # It runs for hours at a time.
 target_compile_options(tailrace_simulator PRIVATE -O1)
 
+# The unit tests run each fuzz target on its seeds. Only the `address` preset has libFuzzer.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cc)
+add_library(tailrace_fuzz_targets OBJECT ${fuzz_sources})
+group_by_folder(tailrace_fuzz_targets)
+target_compile_options(tailrace_fuzz_targets PRIVATE -O0)
+target_include_directories(tailrace_fuzz_targets
+  PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(tailrace_fuzz_targets
+  PUBLIC tailrace fmt::fmt $<LINK_ONLY:protobuf::libprotobuf> $<LINK_ONLY:absl::log_globals>)
+target_link_libraries(tailrace_tests PRIVATE tailrace_fuzz_targets)
+if(TAILRACE_SANITIZE STREQUAL "address")
+  add_executable(tailrace_fuzz)
+  set_target_properties(tailrace_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  target_link_options(tailrace_fuzz PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(tailrace_fuzz PRIVATE tailrace_fuzz_targets)
+endif()
+
 # The tests build the examples from outside the tree. This target only shows them to clang-tidy.
 file(GLOB_RECURSE examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/*.cc)
 if(examples)

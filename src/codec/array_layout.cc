@@ -7,6 +7,7 @@
 #include <arrow/extension_type.h>
 #include <arrow/type.h>
 #include <arrow/type_traits.h>
+#include <arrow/util/ubsan.h>
 
 namespace tailrace {
 namespace {
@@ -33,6 +34,12 @@ template <typename Offset>
 ItemRange Between(const arrow::ArrayData& data, int64_t start, int64_t end) {
   const auto* offsets = data.GetValues<Offset>(1);
   return {offsets[start], offsets[end] - offsets[start]};
+}
+
+template <typename Offset>
+ItemRange Viewed(const arrow::ArrayData& data, int64_t index) {
+  // Arrow's `EnsureAlignment` passes over the sizes.
+  return {data.GetValues<Offset>(1)[index], arrow::util::SafeLoad(data.GetValues<Offset>(2) + index)};
 }
 
 bool SpendOnValue(const arrow::ArrayData& data, Type::type id, int64_t index, int64_t& budget) {
@@ -84,9 +91,9 @@ ItemRange ItemsOf(const arrow::ArrayData& lists, int64_t index) {
     case Type::LARGE_LIST:
       return Between<int64_t>(lists, index, index + 1);
     case Type::LIST_VIEW:
-      return {lists.GetValues<int32_t>(1)[index], lists.GetValues<int32_t>(2)[index]};
+      return Viewed<int32_t>(lists, index);
     case Type::LARGE_LIST_VIEW:
-      return {lists.GetValues<int64_t>(1)[index], lists.GetValues<int64_t>(2)[index]};
+      return Viewed<int64_t>(lists, index);
     default:
       return Between<int32_t>(lists, index, index + 1);
   }

@@ -8,48 +8,16 @@
 #include <arrow/extension_type.h>
 #include <arrow/io/memory.h>
 #include <arrow/ipc/reader.h>
-#include <arrow/memory_pool.h>
 #include <arrow/type_traits.h>
 #include <arrow/util/align_util.h>
 #include <fmt/format.h>
 
+#include "base/rationed_pool.h"
 #include "codec/array_layout.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace {
 namespace {
-
-/// Refuses to hand out more than the calling thread's allowance, which is how a compressed buffer's
-/// claim is tested before it is believed. Buffers remember their pool, so there is only one.
-class RationedPool final : public arrow::ProxyMemoryPool {
- public:
-  static arrow::MemoryPool* Instance() {
-    static auto* pool = new RationedPool;
-    return pool;
-  }
-
-  static inline thread_local int64_t allowance = 0;
-
-  arrow::Status Allocate(int64_t size, int64_t alignment, uint8_t** out) override {
-    ARROW_RETURN_NOT_OK(Spend(size));
-    return ProxyMemoryPool::Allocate(size, alignment, out);
-  }
-
-  arrow::Status Reallocate(int64_t old_size, int64_t new_size, int64_t alignment,
-                           uint8_t** bytes) override {
-    ARROW_RETURN_NOT_OK(Spend(new_size - old_size));
-    return ProxyMemoryPool::Reallocate(old_size, new_size, alignment, bytes);
-  }
-
- private:
-  RationedPool() : ProxyMemoryPool(arrow::default_memory_pool()) {}
-
-  static arrow::Status Spend(int64_t bytes) {
-    if (bytes > allowance) return arrow::Status::CapacityError("");
-    allowance -= bytes;
-    return arrow::Status::OK();
-  }
-};
 
 bool HasDictionary(const arrow::FieldVector& fields) {
   return std::ranges::any_of(fields, [](const auto& field) {
@@ -183,11 +151,11 @@ arrow::Status ArrowStreamReader::ReadBatches(ArrowStream& stream) {
     for (auto& column : columns) {
       if (column->length != rows) return arrow::Status::Invalid("its columns differ in length");
       ARROW_RETURN_NOT_OK(arrow::internal::ValidateArray(*column));
-      if (!SpendOnValidation(*column, validation_budget)) return arrow::Status::CapacityError("");
-      ARROW_RETURN_NOT_OK(ValidateValues(*column));
       ARROW_ASSIGN_OR_RAISE(column,
                             arrow::util::EnsureAlignment(column, arrow::util::kValueAlignment,
                                                          RationedPool::Instance()));
+      if (!SpendOnValidation(*column, validation_budget)) return arrow::Status::CapacityError("");
+      ARROW_RETURN_NOT_OK(ValidateValues(*column));
       budget -= kBytesPerArrowArray;
       if (!SpendOnValues(*column, 0, rows, budget)) return arrow::Status::CapacityError("");
     }

@@ -285,7 +285,8 @@ std::string SqlTypeName(const arrow::DataType& type) {
 }
 
 arrow::Result<std::shared_ptr<arrow::Field>> ParseColumn(std::string_view declaration) {
-  auto field = ColumnParser(declaration).Column();
+  auto field = IsUtf8(declaration) ? ColumnParser(declaration).Column()
+                                   : ConfigFault("it is not UTF-8. Write it in UTF-8");
   ARROW_RETURN_NOT_OK(At("column " + Quoted(declaration), field.status()));
   return field;
 }

@@ -34,8 +34,10 @@ class PositionLog {
   /// The records that move partitions on, for the stage's producer to send.
   Records Moves(const Positions& positions) const;
 
- private:
+  /// Takes in one record of the topic, as `Read` does.
   arrow::Status Apply(const RecordView& record);
+
+ private:
   arrow::Result<std::unique_ptr<Consumer>> Follow(int fetch_wait_ms) const;
   /// Returns whether the last batch ended at what could be read.
   arrow::Result<std::optional<bool>> Poll(Consumer& consumer, int64_t timeout_ms);

@@ -6,6 +6,8 @@
 #include <arrow/ipc/writer.h>
 #include <arrow/record_batch.h>
 
+#include "base/rationed_pool.h"
+
 namespace tailrace {
 namespace {
 
@@ -44,10 +46,20 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> ReadIpc(
   arrow::ipc::IpcReadOptions options;
   options.use_threads = false;
   options.ensure_alignment = arrow::ipc::Alignment::kDataTypeSpecificAlignment;
+  options.ensure_native_endian = false;  // Arrow would swap bytes before they are validated.
+  // We write no compressed buffers, so only misaligned ones need memory.
+  options.memory_pool = RationedPool::Instance();
+  RationedPool::allowance = 8 * stream->size();
   ARROW_ASSIGN_OR_RAISE(const auto reader,
                         arrow::ipc::RecordBatchStreamReader::Open(
                             std::make_shared<arrow::io::BufferReader>(stream), options));
-  ARROW_ASSIGN_OR_RAISE(auto batch, reader->Next());
+  if (!reader->schema()->is_native_endian()) {
+    return arrow::Status::Invalid("an Arrow stream is big-endian");
+  }
+  std::shared_ptr<arrow::RecordBatch> batch;
+  const arrow::Status read = reader->ReadNext(&batch);
+  if (read.IsCapacityError()) return arrow::Status::Invalid("an Arrow stream claims too much memory");
+  ARROW_RETURN_NOT_OK(read);
   if (!batch) return arrow::Status::Invalid("an Arrow stream has no batch");
   ARROW_RETURN_NOT_OK(batch->ValidateFull());
   return batch;

@@ -87,6 +87,7 @@ arrow::Result<Message> ReadMessage(const Exchange& exchange, const arrow::Binary
   Message message{.input = arrow::util::SafeLoadAs<uint16_t>(head + 6)};
   if (message.input >= std::ssize(exchange.schemas)) return arrow::Status::Invalid("no such input");
   if (arrow::util::SafeLoadAs<uint16_t>(head + 4) == kProgressKind) {
+    if (!exchange.plan) return arrow::Status::Invalid("only a repartition takes progress");
     ARROW_ASSIGN_OR_RAISE(message.origins, ReadOrigins(value.substr(kHeadBytes)));
     return message;
   }

@@ -49,8 +49,16 @@ arrow::Result<SavedNode> NodeOf(const Json& json) {
   SavedNode node{.chain = {.weight = json.at("weight")},
                  .watermark_us = TimeOf(json.at("watermark")),
                  .partitions = json.at("partitions")};
-  for (const Json& run : json.at("chain")) {
-    node.chain.runs.push_back({run.at(0), run.at(1), run.at(2)});
+  // Their names are all listed at once. A sound chain this long holds hundreds of GiB.
+  int64_t blobs_left = 1 << 22;
+  for (const Json& entry : json.at("chain")) {
+    const Chain::Run run{entry.at(0), entry.at(1), entry.at(2)};
+    if (run.first < 0 || run.last < run.first || run.last == INT64_MAX ||
+        run.last - run.first >= blobs_left) {
+      return arrow::Status::Invalid("no checkpoint has those blobs");
+    }
+    blobs_left -= run.last - run.first + 1;
+    node.chain.runs.push_back(run);
   }
   for (const Json& topics : json.at("heard")) {
     OriginsProgress& input = node.heard.emplace_back();

@@ -232,6 +232,16 @@ TEST(ArrowDecoder, SetsAsideOnlyTheInvalidStreams) {
   EXPECT_THAT(FirstDetail(DecodeArrow({StreamOf({}, big_endian)}).faults), HasSubstr("big-endian"));
 }
 
+// It takes the undefined-behaviour sanitizer to see a misaligned load.
+TEST(ArrowDecoder, ReadsViewsAtAnyAddress) {
+  const auto type = arrow::large_list_view(arrow::utf8_view());
+  const std::string stream = StreamOf({BatchOf(ArrayOf(type, R"([["longer than a view"]])"))});
+  for (size_t shift = 1; shift < 8; ++shift) {
+    EXPECT_THAT(RowsOf(DecodeArrow({std::string(shift, 'x'), stream}).rows),
+                ElementsAre(R"({"v":["longer than a view"]})"));
+  }
+}
+
 TEST(ArrowDecoder, RefusesASmallRecordThatStandsForAHugeOne) {
   const auto zeros = Ok(arrow::MakeArrayFromScalar(arrow::Int64Scalar(0), 100'000));
   const auto word = ArrayOf(arrow::utf8(), "[\"" + std::string(1000, 'w') + "\"]");

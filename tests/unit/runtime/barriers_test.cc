@@ -1,5 +1,6 @@
 #include "tailrace/runtime/barriers.h"
 
+#include "tailrace/kafka/demo_broker.h"
 #include "unit/codec/codecs.h"
 
 namespace tailrace::codecs {
@@ -30,7 +31,8 @@ class Cuts : public testing::Test {
       "00000000 0000000000000014 00000001 0002 696e 00000001");
   const std::string announcement_ = FromHex("0000 0001 0001 67 0000000000000005");
   /// `Apply` asks nothing of it.
-  std::unique_ptr<Cluster> cluster_ = Ok(MakeCluster({"127.0.0.1:1"}));
+  std::unique_ptr<DemoBroker> broker_ = Ok(DemoBroker::Start());
+  std::unique_ptr<Cluster> cluster_ = Ok(MakeCluster({broker_->address()}));
   CutReader reader_{*cluster_, {}, "g"};
 };
 
