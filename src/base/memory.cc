@@ -26,6 +26,8 @@ constexpr int64_t kRunningBytes = 64 * kMiB;
 constexpr int64_t kStartingBytes = 24 * kMiB;
 /// With less for its buffers, a stage's single batches would outweigh them.
 constexpr int64_t kLeastStageBytes = 16 * kMiB;
+/// Beyond this, more does state or an index more good.
+constexpr int64_t kAmpleStageBytes = 4096 * kMiB;
 constexpr int64_t kLeastRoomBytes = 64 * kMiB;
 
 struct Share {
@@ -47,7 +49,7 @@ constexpr Share ShareOf(MemoryUse use) {
     case MemoryUse::kRows:      return {64 * kMiB, 4};
     case MemoryUse::kRowGroup:  return {32 * kMiB, 16};
     case MemoryUse::kEncoding:  return {64 * kMiB, 16};
-    case MemoryUse::kFiles:     return {1024 * kMiB, 8};
+    case MemoryUse::kFiles:     return {2048 * kMiB, 8};
     case MemoryUse::kChanges:   return {256 * kMiB, 8};
     case MemoryUse::kDeletions: return {32 * kMiB, 32};
       // clang-format on
@@ -55,9 +57,6 @@ constexpr Share ShareOf(MemoryUse use) {
   std::unreachable();
 }
 
-/// State and indexes may take three eighths of the room. State needs as much again, since a table
-/// that grows is briefly held at both sizes. An index grows in small steps.
-constexpr int64_t kStateEighths = 3;
 constexpr int64_t BufferEighths(Holds holds) {
   return holds == Holds::kNothing ? 8 : holds == Holds::kIndex ? 4 : 2;
 }
@@ -72,7 +71,7 @@ class Ledger {
   }
 
   int64_t stage_bytes() const { return stage_bytes_; }
-  int64_t room_bytes() const { return room_bytes_; }
+  int64_t state_bytes() const { return state_bytes_; }
 
   void Add(const MemoryLimit* job, int64_t bytes) {
     const std::scoped_lock lock(mutex_);
@@ -146,8 +145,13 @@ class Ledger {
     limit_bytes_ = total.limit_bytes;
     is_shared_out_ = total.stages > 0;
     room_bytes_ = std::max(total.limit_bytes - base_bytes_, LeastRoomBytes(total));
-    stage_bytes_ =
-        room_bytes_ / 8 * BufferEighths(total.holds) / std::max<int64_t>(1, total.stages);
+    const int64_t stages = std::max<int64_t>(1, total.stages);
+    const int64_t share_bytes = room_bytes_ / 8 * BufferEighths(total.holds) / stages;
+    const int64_t ample_bytes = std::min(share_bytes, kAmpleStageBytes);
+    stage_bytes_ = total.holds == Holds::kNothing ? share_bytes : ample_bytes;
+    // A table of state that grows is briefly held at both sizes. An index grows in small steps.
+    const int64_t rest_bytes = room_bytes_ - stages * ample_bytes;
+    state_bytes_ = total.holds == Holds::kIndex ? rest_bytes - room_bytes_ / 8 : rest_bytes / 2;
   }
 
   /// Allocators keep what each thread has freed, which adds up to far more than is ever in use at
@@ -183,9 +187,10 @@ class Ledger {
   std::atomic<int64_t> limit_bytes_ = INT64_MAX;
   /// Until then, a limit that is too small is about to be refused.
   std::atomic<bool> is_shared_out_ = false;
-  /// What the limit leaves above the base, and what each stage's buffers get of that.
+  /// What the limit leaves above the base, and what each stage's buffers and all state get of that.
   std::atomic<int64_t> room_bytes_ = INT64_MAX;
   std::atomic<int64_t> stage_bytes_ = INT64_MAX;
+  std::atomic<int64_t> state_bytes_ = INT64_MAX;
 
   std::mutex mutex_;  // Guards what follows. The watcher never takes it.
   std::map<const MemoryLimit*, Claim> claims_;
@@ -200,7 +205,7 @@ int64_t BytesFor(MemoryUse use) {
   return std::min(share.full_bytes, Ledger::Get().stage_bytes() / share.one_in);
 }
 
-int64_t BytesForState() { return Ledger::Get().room_bytes() / 8 * kStateEighths; }
+int64_t BytesForState() { return Ledger::Get().state_bytes(); }
 
 MemoryLimit::MemoryLimit(int64_t bytes) { Ledger::Get().Add(this, bytes); }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <future>
+#include <mutex>
 #include <optional>
 
 #include <arrow/status.h>
@@ -22,5 +23,8 @@ class Scheduler {
 /// Waits for a task that `Submit` returned, in a way that a scheduler can follow. Returns whether
 /// it is done.
 bool Await(const std::shared_future<arrow::Status>& task, std::optional<int64_t> timeout_ms);
+
+/// Likewise, for a mutex that is held across requests to a service.
+std::unique_lock<std::mutex> AwaitLock(std::mutex& mutex);
 
 }  // namespace tailrace

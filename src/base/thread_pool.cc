@@ -46,6 +46,13 @@ bool Await(const std::shared_future<arrow::Status>& task, std::optional<int64_t>
   return IsDone(task);
 }
 
+std::unique_lock<std::mutex> AwaitLock(std::mutex& mutex) {
+  auto* scheduler = substitute<Scheduler>;
+  if (scheduler == nullptr) return std::unique_lock(mutex);
+  scheduler->Wait([&] { return mutex.try_lock(); }, std::nullopt);
+  return {mutex, std::adopt_lock};
+}
+
 bool IsDone(const std::shared_future<arrow::Status>& task) {
   return task.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }

@@ -39,7 +39,8 @@ ItemRange Between(const arrow::ArrayData& data, int64_t start, int64_t end) {
 template <typename Offset>
 ItemRange Viewed(const arrow::ArrayData& data, int64_t index) {
   // Arrow's `EnsureAlignment` passes over the sizes.
-  return {data.GetValues<Offset>(1)[index], arrow::util::SafeLoad(data.GetValues<Offset>(2) + index)};
+  return {data.GetValues<Offset>(1)[index],
+          arrow::util::SafeLoad(data.GetValues<Offset>(2) + index)};
 }
 
 bool SpendOnValue(const arrow::ArrayData& data, Type::type id, int64_t index, int64_t& budget) {

@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
+#include "base/scheduler.h"
 #include "base/text.h"
 #include "tailrace/base/clock.h"
 #include "tailrace/base/status.h"
 
 namespace tailrace::lake {
+
+Transaction::Transaction(std::mutex& mutex, SqlConnection& connection, const Listener& listener)
+    : lock_(AwaitLock(mutex)), connection_(&connection), listener_(&listener) {}
 
 arrow::Result<Transaction> Transaction::Begin(std::mutex& mutex, SqlConnection& connection,
                                               Access access, const Listener& listener) {

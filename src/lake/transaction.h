@@ -62,8 +62,7 @@ class Transaction {
     void operator()(SqlConnection* connection) const { connection->Rollback(); }
   };
 
-  Transaction(std::mutex& mutex, SqlConnection& connection, const Listener& listener)
-      : lock_(mutex), connection_(&connection), listener_(&listener) {}
+  Transaction(std::mutex& mutex, SqlConnection& connection, const Listener& listener);
 
   /// Asks again what became of a commit whose reply was lost. Returns `doubt` if it cannot tell.
   arrow::Status Trace(const arrow::Status& doubt);

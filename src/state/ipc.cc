@@ -58,7 +58,8 @@ arrow::Result<std::shared_ptr<arrow::RecordBatch>> ReadIpc(
   }
   std::shared_ptr<arrow::RecordBatch> batch;
   const arrow::Status read = reader->ReadNext(&batch);
-  if (read.IsCapacityError()) return arrow::Status::Invalid("an Arrow stream claims too much memory");
+  if (read.IsCapacityError())
+    return arrow::Status::Invalid("an Arrow stream claims too much memory");
   ARROW_RETURN_NOT_OK(read);
   if (!batch) return arrow::Status::Invalid("an Arrow stream has no batch");
   ARROW_RETURN_NOT_OK(batch->ValidateFull());

@@ -15,10 +15,16 @@ constexpr ArrowLimits kLimits{.max_bytes = 256 << 10, .max_rows = 4096};
 constexpr int64_t kMaxInflatedBytes = 2048;
 
 void FuzzStreams(Input& input) {
-  static const Strings declarations = {
-      "", "a bigint not null\nb varchar", "a double\nb json", "a json\nb blob",
-      "a decimal(9,3)\nb decimal(38,0)", "a timestamptz\nb date", "a time\nb uuid",
-      "a bigint[]\nb double[]", "a struct(n tinyint, s json)", "a map(varchar, bigint[])"};
+  static const Strings declarations = {"",
+                                       "a bigint not null\nb varchar",
+                                       "a double\nb json",
+                                       "a json\nb blob",
+                                       "a decimal(9,3)\nb decimal(38,0)",
+                                       "a timestamptz\nb date",
+                                       "a time\nb uuid",
+                                       "a bigint[]\nb double[]",
+                                       "a struct(n tinyint, s json)",
+                                       "a map(varchar, bigint[])"};
   ArrowDecoderOptions options{.limits = kLimits};
   options.columns = ColumnsOf(declarations[input.Choose(declarations.size())]);
   options.infer = options.columns.empty() || input.Choose(2) == 1;

@@ -121,9 +121,9 @@ compression = "gzip"
                              "value.converter.schema.registry.url=http://u:p@r"}),
       Seed({2}, {R"({"name":"c","config":{"connector.class":"DucklakeSinkConnector","tasks.max":2,
 "topics":"a","ducklake.catalog_uri":"sqlite:c.db","ducklake.data_path":"d","x":null}})"})};
-  for (const char* words : {"group:g", "2026-03-01T09:00:00+01:00", "90s", "512MiB", "a:1,[::1]:2",
-                            "https://u:p@r/x", "a, bucket(16, \"i d\")",
-                            "\"a b\" map(varchar, struct(x decimal(9,2)[])) not null"}) {
+  for (const char* words :
+       {"group:g", "2026-03-01T09:00:00+01:00", "90s", "512MiB", "a:1,[::1]:2", "https://u:p@r/x",
+        "a, bucket(16, \"i d\")", "\"a b\" map(varchar, struct(x decimal(9,2)[])) not null"}) {
     seeds.push_back(Seed({3}, {words}));
   }
   return seeds;

@@ -126,10 +126,9 @@ class BodyJudge {
 void FuzzFramed(SchemaFormat format, Input& input) {
   const SchemaText first{input.Take()};
   const SchemaText second{input.Take()};
-  SchemaDecoderOptions options{
-      .format = format,
-      .registry =
-          RegistryOf({{.format = format, .schema = first}, {.format = format, .schema = second}})};
+  SchemaDecoderOptions options{.format = format,
+                               .registry = RegistryOf({{.format = format, .schema = first},
+                                                       {.format = format, .schema = second}})};
   const int columns = input.Choose(3);
   if (columns == 1) options.schema = first;
   if (columns == 2) options.columns = ColumnsOf("a double\nb json\nc bigint[]\nd struct(a int)");

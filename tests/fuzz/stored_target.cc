@@ -138,10 +138,11 @@ Strings StoredSeeds() {
   const Records moves =
       PositionLog(IdleCluster(), {}, "positions").Moves({{{"in", 0}, {7, "id", "", "{}"}}});
   add(Stored::kPositions, {std::string(*moves[0].value)});
-  add(Stored::kCuts, {"\0\0\0\1\0\1g"s + word(0), "", "\0\0\0\2\0\1g"s + word(0),
-                      "\0\0"s + word(0) + word(0) + "\0\0\0\0\1\0\2in\0\0\0\1\0\0\0\0"s + word(0) +
-                          "\0\0\0\0"s});
-  for (const std::string& stream : SampleStreams()) add(Stored::kExchange, {"TRX\1\0\0\0\0"s + stream});
+  add(Stored::kCuts,
+      {"\0\0\0\1\0\1g"s + word(0), "", "\0\0\0\2\0\1g"s + word(0),
+       "\0\0"s + word(0) + word(0) + "\0\0\0\0\1\0\2in\0\0\0\1\0\0\0\0"s + word(0) + "\0\0\0\0"s});
+  for (const std::string& stream : SampleStreams())
+    add(Stored::kExchange, {"TRX\1\0\0\0\0"s + stream});
   add(Stored::kExchange,
       {"TRX\1\1\0\0\0"s + word(1) + word('t') + word(1) + word(5) + word(4) + word(2)});
   const Header headers[] = {{"key", "value"}, {"null", std::nullopt}};

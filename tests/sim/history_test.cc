@@ -29,9 +29,10 @@ TEST(Histories, LoseRepeatAndAlterNothing) {
   fmt::println("{} histories from seed {}: {}", count, first, counts);
   if (count < kUsualCount) return;
   for (const char* fault :
-       {"crash", "cut", "cut off", "delay", "disk error", "fenced generation", "freeze", "log compaction",
-        "lost reply", "new partition", "offset expiry", "outage", "refusal", "session timeout",
-        "table compaction", "transaction timeout", "unknown outcome", "unsynced file lost"}) {
+       {"crash", "cut", "cut off", "delay", "disk error", "fenced generation", "freeze",
+        "log compaction", "lost reply", "new partition", "offset expiry", "outage", "refusal",
+        "session timeout", "table compaction", "transaction timeout", "unknown outcome",
+        "unsynced file lost"}) {
     EXPECT_GT(counts[fault], 0) << "no history met this: " << fault;
   }
 }

@@ -49,8 +49,8 @@ struct Process {
 };
 
 /// Time, chance and faults, all from one seed. The threads of its processes are coroutines, which
-/// change turns only when one sleeps. The caller is a process too, but meets no fault. While a world
-/// exists it is the library's clock, its threads and its source of UUIDs.
+/// change turns only when one sleeps. The caller is a process too, but meets no fault. While a
+/// world exists it is the library's clock, its threads and its source of UUIDs.
 class World final : public Clock, public Scheduler {
  public:
   /// With `verbose`, prints each request and fault.

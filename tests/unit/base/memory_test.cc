@@ -14,6 +14,7 @@ constexpr int64_t kAmpleBytes = int64_t{1} << 40;
 
 TEST(MemoryLimit, JobsThatRunAtOnceShareTheLeastLimit) {
   const int64_t full_bytes = BytesFor(MemoryUse::kRows);
+  const auto budget = ProcessBudget();
   MemoryLimit first(2 * kAmpleBytes);
   ASSERT_TRUE(first.ShareOut(1, MemoryLimit::Holds::kNothing).ok());
   EXPECT_EQ(BytesFor(MemoryUse::kRows), full_bytes);
@@ -23,8 +24,7 @@ TEST(MemoryLimit, JobsThatRunAtOnceShareTheLeastLimit) {
     const int64_t shared_bytes = BytesFor(MemoryUse::kRows);
     EXPECT_LT(shared_bytes, full_bytes);
     EXPECT_LT(BytesForState(), kAmpleBytes / 2);
-    const auto budget = ProcessBudget();
-    EXPECT_EQ(ProcessBudget(), budget);
+    EXPECT_EQ(budget->limit_bytes(), BytesForState());
 
     MemoryLimit third(kAmpleBytes);
     const arrow::Status refusal = third.ShareOut(10'000, MemoryLimit::Holds::kState);
@@ -33,7 +33,13 @@ TEST(MemoryLimit, JobsThatRunAtOnceShareTheLeastLimit) {
     EXPECT_EQ(BytesFor(MemoryUse::kRows), shared_bytes);
   }
   EXPECT_EQ(BytesFor(MemoryUse::kRows), full_bytes);
-  EXPECT_GT(BytesForState(), kAmpleBytes / 2);
+  EXPECT_GT(budget->limit_bytes(), kAmpleBytes / 2);
+}
+
+TEST(MemoryLimit, AnIndexGetsWhatBuffersHaveNoUseFor) {
+  MemoryLimit limit(kAmpleBytes);
+  ASSERT_TRUE(limit.ShareOut(1, MemoryLimit::Holds::kIndex).ok());
+  EXPECT_GT(BytesForState(), kAmpleBytes / 4 * 3);
 }
 
 }  // namespace
