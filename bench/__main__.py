@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bench.across import cores_table, shapes_table, start_table
 from bench.avro import AVRO
 from bench.catalog import catalog_tables
 from bench.codec_jobs import decode_job, encode_job
@@ -27,6 +28,7 @@ from bench.nexmark.queries import NAMES
 from bench.protobuf import PROTOBUF
 from bench.python_jobs import python_filter_job, python_table_job, read_json_job, read_wire_job
 from bench.report import latency_table, throughput_table
+from bench.shapes import SHAPES
 from bench.state import backlog_table, commit_table
 from bench.takeover import takeover_table
 from bench.upsert_job import UPSERTS, upsert_job
@@ -77,13 +79,23 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [*THROUGHPUT_JOBS, "nexmark", "join-memory", "memory", "catalog"]
+    jobs = [
+        *THROUGHPUT_JOBS,
+        "nexmark",
+        "join-memory",
+        "memory",
+        "catalog",
+        "shapes",
+        "start",
+        "cores",
+    ]
     jobs += ["commit", "backlog", "latency", "takeover", "watching"]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
     add("--sides", nargs="+", default=[""], metavar="WORD", help="only sides with such a name")
     add("--queries", nargs="+", choices=NAMES, default=NAMES, help="of Nexmark; default: all")
+    add("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), help="default: all")
     add("--records", type=positive, help="per job; default: as docs/benchmarks.md says")
     add("--rounds", type=positive, default=3, help="default: 3")
     add("--seconds", type=positive, default=20, help="of a latency or idle round; default: 20")
@@ -147,6 +159,22 @@ def main() -> None:
             with scratch() as directory:
                 text = memory_tables(kafka, args.records or DEFAULT_RECORDS, args.seed, directory)
             print(f"\n{text}", flush=True)
+
+        if "shapes" in args.jobs:
+            shapes = [SHAPES[name] for name in args.shapes]
+            inputs = [Input(s, args.records or s.default_records, args.seed) for s in shapes]
+            with scratch() as directory:
+                print(f"\n{shapes_table(kafka, inputs, args.sides, directory)}", flush=True)
+
+        if "start" in args.jobs:
+            with scratch() as directory:
+                text = start_table(kafka, Input(CLICKS, 1000, args.seed), args.rounds, directory)
+            print(f"\n{text}", flush=True)
+
+        if "cores" in args.jobs:
+            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
+            with scratch() as directory:
+                print(f"\n{cores_table(kafka, clicks, args.seconds, directory)}", flush=True)
 
         if "catalog" in args.jobs:
             with scratch() as directory:

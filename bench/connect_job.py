@@ -31,8 +31,9 @@ _CONVERSION = {
     "transforms.rename.renames": "type:event_type,session:session_id",
 }
 _TRUTH = """
-    SELECT event_id, ts::TIMESTAMP AS ts, user_id::VARCHAR AS user_id, session AS session_id,
-        type AS event_type, country, browser, url, amount, qty::INTEGER AS qty, mobile
+    SELECT * EXCLUDE (i)
+        REPLACE (ts::TIMESTAMP AS ts, user_id::VARCHAR AS user_id, qty::INTEGER AS qty)
+        RENAME (session AS session_id, type AS event_type)
     FROM truth"""
 
 
@@ -44,6 +45,7 @@ def _connector(kafka: Kafka, source: Input, topic: str, directory: Path) -> Cost
         "topics": topic,
         "ducklake.catalog_uri": lake.catalog,
         "ducklake.data_path": lake.data,
+        "errors.tolerance": "all",
         f"ducklake.table.{topic}.auto-create": "true",
     }
     path = directory / "sink.json"

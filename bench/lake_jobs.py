@@ -10,7 +10,7 @@ from bench.check import Digest, digest, expect
 from bench.codec_jobs import WireFormat
 from bench.job import TAILRACE, Job, Side
 from bench.measure import Cost, whole_process
-from bench.topics import PARTITIONS, load_arrow, load_json, load_wire
+from bench.topics import load_arrow, load_json, load_wire
 from bench.workloads import Input
 from testbed.broker import SHARE
 from testbed.kafka import Kafka, unique_name
@@ -54,8 +54,8 @@ class _Sides:
         return into_table(command, directory, self._source.records, topic, self._truth)
 
     def _peer_args(self, topic: str, output: Path) -> list[object]:
-        columns = peer_columns(self._source)
-        return [self._kafka.address, topic, PARTITIONS, self._source.records, output, *columns]
+        size = (self._source.workload.partitions, self._source.records)
+        return [self._kafka.address, topic, *size, output, *peer_columns(self._source)]
 
     def tailrace(self, topic: str, encoding: str, directory: Path, *flags: object) -> Cost:
         command: list[object] = [TAILRACE, "ingest", topic, *self._kafka.args, "--until-end"]

@@ -14,8 +14,9 @@ from bench.job import TAILRACE
 from bench.lake_jobs import into_table
 from bench.measure import Cost, whole_process
 from bench.report import table
+from bench.shapes import MANY_PARTITIONS
 from bench.topics import json_records, load_json
-from bench.workloads import CLICKS, Column, Input, Workload
+from bench.workloads import Column, Input, Workload
 from testbed.kafka import Kafka, Record, unique_name
 from testbed.lake import Lake
 from testbed.program import BUILD
@@ -24,7 +25,6 @@ from testbed.waiting import wait_until
 DEFAULT_RECORDS = 4_000_000
 # The least that is allowed. DuckDB's code, or Python's, takes more.
 LEAST_MIB, WITH_SQL_MIB, WITH_PYTHON_MIB = 128, 192, 192
-KAFKA_PARTITIONS = 200
 TABLE_PARTITIONS = 2000
 LARGE_RECORDS = 64
 ALL_ROWS = "SELECT * EXCLUDE (i) FROM truth"
@@ -171,8 +171,8 @@ def _measure(kafka: Kafka, directory: Path, name: str, case: Case, limit_mib: in
 
 
 def memory_tables(kafka: Kafka, records: int, seed: int, directory: Path) -> str:
-    many, few = (Input(CLICKS, count, seed) for count in (records, records // 10))
-    backlog, tenth = (load_json(kafka, each, KAFKA_PARTITIONS) for each in (many, few))
+    many, few = (Input(MANY_PARTITIONS, count, seed) for count in (records, records // 10))
+    backlog, tenth = (load_json(kafka, each) for each in (many, few))
     large = Input(LARGE, LARGE_RECORDS, seed)
     measure = partial(_measure, kafka, directory)
     peaks = [["Case", "Limit MiB", "Peak MiB, free", "Peak MiB, limited", "CPU, limited ÷ free"]]

@@ -22,7 +22,7 @@ def json_records(source: Input) -> Iterator[Pair]:
     workload = source.workload
     with source.connect() as connection:
         connection.execute(
-            f"SELECT encode({workload.key}::VARCHAR), encode({workload.json}) FROM truth"
+            f"SELECT encode({workload.key}::VARCHAR), encode({workload.json}) FROM sent"
         )
         while records := connection.fetchmany(10_000):
             yield from records
@@ -49,9 +49,15 @@ def _wire_records(wire: WireFormat, source: Input) -> Iterator[Pair]:
         yield from zip(keys, wire.values(source), strict=True)
 
 
-def _load(
-    kafka: Kafka, topic: str, count: int, records: Iterable[Pair], partitions: int = PARTITIONS
-) -> str:
+def _headers(number: int) -> list[tuple[str, str | bytes | None]]:
+    trace = f"00-{number * 0x9E3779B97F4A7C15:032x}-{number:016x}-01"
+    return [("traceparent", trace), ("content-type", "application/json"), ("tenant", "shop")]
+
+
+def _load(kafka: Kafka, source: Input, encoding: str, count: int, records: Iterable[Pair]) -> str:
+    workload = source.workload
+    topic = f"bench_{workload.name}_{encoding}_{source.records}_seed{source.seed}"
+
     def complete() -> bool:
         return sum(kafka.end_offsets(topic).values()) == count
 
@@ -60,14 +66,17 @@ def _load(
             return topic
         kafka.delete_topic(topic)
     print(f"Loading {topic}", file=sys.stderr)
-    kafka.create_topic(topic, partitions)
+    kafka.create_topic(topic, workload.partitions)
     # Batches must fill however slowly this process makes records.
     patient = {"linger.ms": 10_000, "queue.buffering.max.messages": 0}
     patient["queue.buffering.max.kbytes"] = 4 << 20
     patient["sticky.partitioning.linger.ms"] = 0  # Spreads records without keys evenly.
-    producer = Writer({**kafka.client_config, **BATCHING, **patient}).producer
+    properties = {**kafka.client_config, **BATCHING, **patient, **dict(workload.producer)}
+    producer = Writer(properties).producer
     for number, (key, value) in enumerate(records):
-        producer.produce(topic, value, key)
+        producer.produce(
+            topic, value, key, headers=_headers(number) if workload.has_headers else []
+        )
         if number % 10_000 == 0:
             producer.poll(0)
     producer.flush(600)
@@ -76,22 +85,17 @@ def _load(
     return topic
 
 
-def _name(source: Input, encoding: str) -> str:
-    return f"bench_{source.workload.name}_{encoding}_{source.records}_seed{source.seed}"
-
-
-def load_json(kafka: Kafka, source: Input, partitions: int = PARTITIONS) -> str:
+def load_json(kafka: Kafka, source: Input) -> str:
     """Returns the name of a topic with one JSON object per row."""
-    name = _name(source, "json" if partitions == PARTITIONS else f"json{partitions}")
-    return _load(kafka, name, source.records, json_records(source), partitions)
+    return _load(kafka, source, "json", source.records, json_records(source))
 
 
 def load_arrow(kafka: Kafka, source: Input) -> str:
     """Returns the name of a topic with the same rows in Arrow IPC streams."""
     count = -(-source.records // ARROW_ROWS_PER_RECORD)
-    return _load(kafka, _name(source, "arrow"), count, _arrow_records(source))
+    return _load(kafka, source, "arrow", count, _arrow_records(source))
 
 
 def load_wire(kafka: Kafka, wire: WireFormat, source: Input) -> str:
     """Returns the name of a topic with the same keys and rows, framed with the id 1."""
-    return _load(kafka, _name(source, wire.name), source.records, _wire_records(wire, source))
+    return _load(kafka, source, wire.name, source.records, _wire_records(wire, source))

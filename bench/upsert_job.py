@@ -12,20 +12,13 @@ from bench.job import TAILRACE, Job
 from bench.lake_jobs import into_table, peer_columns
 from bench.measure import Cost, whole_process
 from bench.topics import PARTITIONS, load_json
-from bench.workloads import CLICKS, Input
+from bench.workloads import CLICKS, Input, with_value
 from testbed.kafka import Kafka, unique_name
 from testbed.lake import Lake
 
 KEY = "user_id"
 KEYS = 4_000_000
-UPSERTS = replace(
-    CLICKS,
-    name="upserts",
-    columns=tuple(
-        replace(column, value=f"draw(i, 5, {KEYS})") if column.name == KEY else column
-        for column in CLICKS.columns
-    ),
-)
+UPSERTS = replace(with_value(CLICKS, KEY, f"draw(i, 5, {KEYS})"), name="upserts")
 INDEXED = re.compile(r"indexed (\d+) rows in (\d+) ms, in (\d+) bytes")
 
 

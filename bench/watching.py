@@ -53,7 +53,7 @@ def _cpu_ns(pid: int) -> int:
     return time.clock_gettime_ns(~pid << 3 | 2)  # As clock_getcpuclockid makes it.
 
 
-def _idle_cores(command: list[object], directory: Path, seconds: int) -> float:
+def idle_cores(command: list[object], directory: Path, seconds: int) -> float:
     with running(command, directory) as process:
         time.sleep(5)  # For it to start and join its group.
         began_ns, cpu_ns = time.monotonic_ns(), _cpu_ns(process.pid)
@@ -78,8 +78,8 @@ def watching_table(kafka: Kafka, source: Input, rounds: int, seconds: int, folde
                 cost = into_table(
                     [*command, "--until-end"], directory, source.records, topic, truth
                 )
-                idle_cores = _idle_cores(command, directory, seconds)
-        return source.records / cost.records_per_cpu_s, idle_cores
+                idle = idle_cores(command, directory, seconds)
+        return source.records / cost.records_per_cpu_s, idle
 
     figures = []
     for number in range(rounds):

@@ -24,6 +24,10 @@ class Workload:
     columns: tuple[Column, ...]
     key: str  # SQL over `i` and the columns, as is `json`.
     json: str
+    is_bad: str = "false"  # SQL for the records that no table or topic should get.
+    partitions: int = 4
+    producer: tuple[tuple[str, str], ...] = ()  # Properties, in place of the usual ones.
+    has_headers: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Input:
     seed: int
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        """Returns a DuckDB whose view `truth` has `i` and the columns of every record."""
+        """Returns a DuckDB with `i` and the columns of every record in `sent`, and of the good in
+        `truth`."""
         connection = connect_duckdb()
         columns = ", ".join(f'({c.value})::{c.type} AS "{c.name}"' for c in self.workload.columns)
         connection.execute(f"""
@@ -41,7 +46,8 @@ class Input:
                 (hash(i * 256 + salt + ({self.seed}::BIGINT << 44)) % below::UBIGINT)::BIGINT;
             CREATE MACRO rfc3339(t) AS
                 strftime(make_timestamp(epoch_us(t)), '%Y-%m-%dT%H:%M:%S.%gZ');
-            CREATE VIEW truth AS SELECT i, {columns} FROM range({self.records}) numbers(i)""")
+            CREATE VIEW sent AS SELECT i, {columns} FROM range({self.records}) numbers(i);
+            CREATE VIEW truth AS FROM sent WHERE NOT ({self.workload.is_bad})""")
         return connection
 
 
@@ -169,6 +175,11 @@ def _wide() -> Workload:
         return Column(f"field_{field}", sql_type, value, optional=optional)
 
     return _all_of("wide", 25_000, tuple(map(column, range(200))))
+
+
+def with_value(workload: Workload, column: str, value: str) -> Workload:
+    columns = (replace(c, value=value) if c.name == column else c for c in workload.columns)
+    return replace(workload, columns=tuple(columns))
 
 
 CLICKS, SPARSE, TINY = _clicks(), _sparse(), _tiny()
