@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/stored_json.h"
 #include "base/stored_version.h"
 #include "base/text.h"
 #include "tailrace/base/clock.h"
@@ -35,7 +36,7 @@ std::string Encode(std::string_view kind, const Positions& positions) {
 
 arrow::Status PositionLog::Apply(const RecordView& record) {
   arrow::Status status = Catching([&] {
-    const Json entry = Json::parse(record.value.value_or(""));
+    const Json entry = ParseStoredJson(record.value.value_or(""));
     if (entry.at("version") != kVersion) return UnknownVersion(entry["version"].dump(), kVersion);
     const std::string kind = entry.at("kind");
     if (kind == "start" && positions_) return arrow::Status::OK();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/stored_json.h"
 #include "base/stored_version.h"
 #include "tailrace/base/status.h"
 
@@ -105,7 +106,7 @@ arrow::Result<SavedState> SavedState::Decode(std::string_view text) {
     return state;
   }
   arrow::Status status = Catching([&] {
-    const Json json = Json::parse(text);
+    const Json json = ParseStoredJson(text);
     if (json.at("version") != kVersion) {
       return At("its stored state", UnknownVersion(json["version"].dump(), kVersion));
     }

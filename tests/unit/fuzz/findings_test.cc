@@ -34,6 +34,15 @@ TEST(DamagedState, NamesNoEndlessChain) {
   EXPECT_THAT(decode(2, 1), HasSubstr("damaged"));
 }
 
+TEST(DamagedState, HasOnlyWholeNumbers) {
+  const auto decode = [](std::string_view serial) {
+    return SavedState::Decode(fmt::format(R"({{"version":1,"serial":{}}})", serial)).status();
+  };
+  Ok(decode("3"));
+  EXPECT_THAT(decode("3.5").message(), HasSubstr("damaged"));
+  EXPECT_THAT(decode("333333333333333333333333332").message(), HasSubstr("damaged"));
+}
+
 TEST(DamagedState, TakesNoMemoryOnTheStrengthOfAClaim) {
   const Batch zeros = BatchOf(Ok(arrow::MakeArrayFromScalar(arrow::Int64Scalar(0), 100'000)));
   const auto read = [&](ArrowCompression compression) {
