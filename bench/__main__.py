@@ -72,6 +72,46 @@ THROUGHPUT_JOBS: dict[str, tuple[Callable[[Kafka, Input], Job], Workload]] = {
 }
 
 
+def sized(workload: Workload, args: argparse.Namespace) -> Input:
+    return Input(workload, args.records or workload.default_records, args.seed)
+
+
+def latency_report(kafka: Kafka, args: argparse.Namespace, parent: Path) -> str:
+    folders = (Path(tempfile.mkdtemp(dir=parent)) for _ in range(args.rounds))
+    return latency_table([latencies_ms(kafka, args.seconds, args.seed, each) for each in folders])
+
+
+# The jobs that make their own tables, given the broker, the arguments and an empty folder.
+REPORTS: dict[str, Callable[[Kafka, argparse.Namespace, Path], str]] = {
+    "nexmark": lambda kafka, args, folder: nexmark_table(
+        kafka, args.queries, args.sides, args.records or DEFAULT_EVENTS, args.seed, folder
+    ),
+    "join-memory": lambda kafka, args, folder: join_memory_table(
+        kafka, sized(CLICKS, args), folder
+    ),
+    "memory": lambda kafka, args, folder: memory_tables(
+        kafka, args.records or DEFAULT_RECORDS, args.seed, folder
+    ),
+    "shapes": lambda kafka, args, folder: shapes_table(
+        kafka, [sized(SHAPES[name], args) for name in args.shapes], args.sides, folder
+    ),
+    "start": lambda kafka, args, folder: start_table(
+        kafka, Input(CLICKS, 1000, args.seed), args.rounds, folder
+    ),
+    "cores": lambda kafka, args, folder: cores_table(
+        kafka, sized(CLICKS, args), args.seconds, folder
+    ),
+    "catalog": lambda _kafka, _args, folder: catalog_tables(folder),
+    "commit": lambda kafka, _args, folder: commit_table(kafka, folder),
+    "backlog": lambda kafka, _args, folder: backlog_table(kafka, folder),
+    "latency": latency_report,
+    "watching": lambda kafka, args, folder: watching_table(
+        kafka, sized(CLICKS, args), args.rounds, args.seconds, folder
+    ),
+    "takeover": lambda kafka, args, folder: takeover_table(kafka, args.rounds, folder),
+}
+
+
 def positive(text: str) -> int:
     if (number := int(text)) < 1:
         raise ValueError(text)
@@ -79,17 +119,7 @@ def positive(text: str) -> int:
 
 
 def parse_args() -> argparse.Namespace:
-    jobs = [
-        *THROUGHPUT_JOBS,
-        "nexmark",
-        "join-memory",
-        "memory",
-        "catalog",
-        "shapes",
-        "start",
-        "cores",
-    ]
-    jobs += ["commit", "backlog", "latency", "takeover", "watching"]
+    jobs = [*THROUGHPUT_JOBS, *REPORTS]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--jobs", nargs="+", choices=jobs, default=jobs, help="default: all")
@@ -138,69 +168,16 @@ def main() -> None:
         results = []
         for name, (make_job, workload) in THROUGHPUT_JOBS.items():
             if name in args.jobs:
-                source = Input(workload, args.records or workload.default_records, args.seed)
+                source = sized(workload, args)
                 job = make_job(kafka, source)
                 results.append((job, run_rounds(job, args.sides, args.rounds)))
         if results:
             print(f"\n{throughput_table(results)}", flush=True)
 
-        if "nexmark" in args.jobs:
-            events = args.records or DEFAULT_EVENTS
-            with scratch() as directory:
-                text = nexmark_table(kafka, args.queries, args.sides, events, args.seed, directory)
-            print(f"\n{text}", flush=True)
-
-        if "join-memory" in args.jobs:
-            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
-            with scratch() as directory:
-                print(f"\n{join_memory_table(kafka, clicks, directory)}", flush=True)
-
-        if "memory" in args.jobs:
-            with scratch() as directory:
-                text = memory_tables(kafka, args.records or DEFAULT_RECORDS, args.seed, directory)
-            print(f"\n{text}", flush=True)
-
-        if "shapes" in args.jobs:
-            shapes = [SHAPES[name] for name in args.shapes]
-            inputs = [Input(s, args.records or s.default_records, args.seed) for s in shapes]
-            with scratch() as directory:
-                print(f"\n{shapes_table(kafka, inputs, args.sides, directory)}", flush=True)
-
-        if "start" in args.jobs:
-            with scratch() as directory:
-                text = start_table(kafka, Input(CLICKS, 1000, args.seed), args.rounds, directory)
-            print(f"\n{text}", flush=True)
-
-        if "cores" in args.jobs:
-            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
-            with scratch() as directory:
-                print(f"\n{cores_table(kafka, clicks, args.seconds, directory)}", flush=True)
-
-        if "catalog" in args.jobs:
-            with scratch() as directory:
-                print(f"\n{catalog_tables(directory)}", flush=True)
-
-        for name, measure in (("commit", commit_table), ("backlog", backlog_table)):
+        for name, report in REPORTS.items():
             if name in args.jobs:
                 with scratch() as directory:
-                    print(f"\n{measure(kafka, directory)}", flush=True)
-
-        if "latency" in args.jobs:
-            rounds = []
-            for _ in range(args.rounds):
-                with scratch() as directory:
-                    rounds.append(latencies_ms(kafka, args.seconds, args.seed, directory))
-            print(f"\n{latency_table(rounds)}", flush=True)
-
-        if "watching" in args.jobs:
-            clicks = Input(CLICKS, args.records or CLICKS.default_records, args.seed)
-            with scratch() as directory:
-                text = watching_table(kafka, clicks, args.rounds, args.seconds, directory)
-            print(f"\n{text}", flush=True)
-
-        if "takeover" in args.jobs:
-            with scratch() as directory:
-                print(f"\n{takeover_table(kafka, args.rounds, directory)}")
+                    print(f"\n{report(kafka, args, directory)}", flush=True)
 
 
 if __name__ == "__main__":

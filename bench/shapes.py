@@ -9,7 +9,7 @@ DEPTH = 12
 
 
 def _shape(name: str, base: Workload = CLICKS, **changes: Any) -> Workload:
-    return replace(base, name=name, **{"default_records": 2_000_000, **changes})
+    return replace(base, name=name, **{"default_records": 1_000_000, **changes})
 
 
 def _members(colon: str) -> str:

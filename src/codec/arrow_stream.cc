@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include <arrow/array/validate.h>
@@ -11,6 +12,7 @@
 #include <arrow/type_traits.h>
 #include <arrow/util/align_util.h>
 #include <fmt/format.h>
+#include <simdjson.h>
 
 #include "base/rationed_pool.h"
 #include "codec/array_layout.h"
@@ -44,26 +46,25 @@ bool SpendOnValidation(const arrow::ArrayData& data, int64_t& budget) {
                              [&](const auto& child) { return SpendOnValidation(*child, budget); });
 }
 
-bool IsAscii(const arrow::Buffer& buffer) {
-  constexpr int64_t kBlock = 64;  // A fixed count becomes vector instructions.
-  const uint8_t* bytes = buffer.data();
-  uint8_t seen = 0;
-  int64_t at = 0;
-  for (; at + kBlock <= buffer.size(); at += kBlock) {
-    for (int64_t lane = 0; lane < kBlock; ++lane) seen |= bytes[at + lane];
-  }
-  for (; at < buffer.size(); ++at) seen |= bytes[at];
-  return seen < 0x80;
+/// Whether strings, whose offsets are sound, are UTF-8 end to end, and none starts in a character.
+bool AreAllUtf8(const arrow::ArrayData& strings) {
+  const std::span offsets(strings.GetValues<int32_t>(1), strings.length + 1);
+  const char* text = strings.buffers[2]->data_as<char>();
+  const int32_t end = offsets.back();
+  const auto splits = [&](int32_t start) { return start < end && (text[start] & 0xc0) == 0x80; };
+  return simdjson::validate_utf8(text + offsets[0], end - offsets[0]) &&
+         std::ranges::none_of(offsets, splits);
 }
 
 }  // namespace
 
 arrow::Status ValidateValues(const arrow::ArrayData& data) {
   // Arrow checks UTF-8 a string at a time, which is most of the cost of reading.
-  if (data.type->id() == arrow::Type::STRING && data.buffers[2] && IsAscii(*data.buffers[2])) {
+  if (data.type->id() == arrow::Type::STRING && data.buffers[2] && data.length > 0) {
     arrow::ArrayData bytes = data;
     bytes.type = arrow::binary();
-    return arrow::internal::ValidateArrayFull(bytes);
+    if (arrow::internal::ValidateArrayFull(bytes).ok() && AreAllUtf8(data))
+      return arrow::Status::OK();
   }
   return arrow::internal::ValidateArrayFull(data);
 }

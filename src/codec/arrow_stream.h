@@ -22,7 +22,7 @@ inline constexpr std::string_view kEndOfArrowStream{"\xff\xff\xff\xff\0\0\0\0", 
 /// What Arrow spends on an array besides its buffers, which matters when batches are tiny.
 inline constexpr int64_t kBytesPerArrowArray = 256;
 
-/// Arrow's full validation, with a short cut for ASCII. The array's buffers must be large enough.
+/// Arrow's full validation, with a short cut for text. The array's buffers must be large enough.
 arrow::Status ValidateValues(const arrow::ArrayData& data);
 
 /// What one IPC stream holds, fully validated. It may point into the value that it was read from.
