@@ -49,7 +49,7 @@ arrow::Status ReadBlobs(CheckpointStore& store, const std::vector<std::string>& 
     ARROW_RETURN_NOT_OK(store.Read(names, [&](const std::shared_ptr<arrow::Buffer>& blob) {
       const std::string& name = names.at(next++);
       ARROW_RETURN_NOT_OK(CheckBlob(store, name, blob.get()));
-      const arrow::Status read = ReadBlob(blob, visit);
+      arrow::Status read = ReadBlob(blob, visit);
       if (!read.IsNotImplemented()) return read;
       return At(fmt::format("its checkpoint {} in {}", Quoted(name), store.place()), read);
     }));

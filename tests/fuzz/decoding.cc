@@ -179,7 +179,7 @@ Strings SampleStreams() {
 }
 
 std::optional<nlohmann::json> ReferenceJson(std::string_view text) {
-  const nlohmann::json malformed(nlohmann::json::value_t::discarded);
+  nlohmann::json malformed(nlohmann::json::value_t::discarded);
   // It would take a NUL for the end.
   if (text.contains('\0')) return malformed;
   try {

@@ -160,9 +160,9 @@ Strings JsonSeeds() {
       R"({"t":"2026-03-01T09:00:00.5+01:00","w":1767225600000,"day":"2024-02-29"})",
       R"({"at":"23:59:59.999","id":"30313233-3435-3637-3839-3a3b3c3d3e3f","__key":2e3})",
       R"({"l":[[1],[],null],"o":{"A":1,"s":["a"]},"p":{"k":0.1},"q":{"1":[]}})",
-      R"({"schema":{"type":"struct","fields":[{"field":"i","type":"int32","optional":true},)"
-      R"({"field":"m","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",)"
-      R"("parameters":{"scale":"2"}}]},"payload":{"i":1,"m":"AQI="}})",
+      (R"({"schema":{"type":"struct","fields":[{"field":"i","type":"int32","optional":true},)"
+       R"({"field":"m","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",)"
+       R"("parameters":{"scale":"2"}}]},"payload":{"i":1,"m":"AQI="}})"),
       R"({"op":"u","before":null,"after":{"i":1},"source":{"lsn":7,"ts_ms":1,"file":"b.01"}})"};
   const std::string schema =
       R"({"type":"object","required":["i"],"$defs":{"o":{"properties":{"a":{"enum":[1]}}}},)"

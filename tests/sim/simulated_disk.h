@@ -13,7 +13,7 @@ namespace tailrace::sim {
 
 /// While it exists, the library's files are in memory. They fail in the ways of both a disk and a
 /// bucket, and killing a process cuts its machine's power, which loses the files it has not synced.
-class SimulatedDisk final : public Disk, private arrow::fs::internal::MockFileSystem {
+class SimulatedDisk final : public Disk, public arrow::fs::internal::MockFileSystem {
  public:
   explicit SimulatedDisk(World& world);
   ~SimulatedDisk() override;

@@ -11,7 +11,7 @@ namespace {
 
 TEST(ValidateValues, JudgesTextAsArrowDoes) {
   const std::string_view pieces[] = {"", "a", "é", "€", "\xc3", "\xa9"};
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   int sound = 0;
   for (int round = 0; round < 2000; ++round) {
     arrow::StringBuilder builder;
