@@ -89,6 +89,10 @@ class RealProducer : public Producer {
     if (transactional()) {
       defaults["transactional.id"] = options_.transactional_id;
       defaults["transaction.timeout.ms"] = timeout_ms;
+      // Whatever its timeout, librdkafka waits for a group's coordinator that has left the cluster
+      // until some connection opens or closes. This is over the metadata's refresh interval, so
+      // that another stays open to ask on.
+      defaults["connections.max.idle.ms"] = "20000";
       // Nothing shows before the commit, which flushes. And librdkafka spins while a batch that
       // has lingered long enough waits for the one before it.
       defaults["linger.ms"] =
