@@ -169,8 +169,10 @@ const Feed::Column& Feed::ColumnOf(const std::shared_ptr<arrow::DataType>& type)
 
 arrow::Result<ChunkHandle> Feed::Convert(const Column& column,
                                          std::shared_ptr<arrow::Array> values) {
-  if (!values->data()->child_data.empty()) {
-    // Offsets at several levels are where readers of Arrow go wrong. A copy has none.
+  // Offsets at several levels are where readers of Arrow go wrong, and DuckDB reads past the end of
+  // a bitmap that starts within a byte. A copy has no offsets.
+  if (!values->data()->child_data.empty() ||
+      (values->offset() % 8 != 0 && values->null_count() > 0)) {
     ARROW_ASSIGN_OR_RAISE(values, arrow::Concatenate({values}));
   }
   if (column.served_type != column.type) {
