@@ -46,6 +46,19 @@ bool SpendOnValidation(const arrow::ArrayData& data, int64_t& budget) {
                              [&](const auto& child) { return SpendOnValidation(*child, budget); });
 }
 
+/// The view of a null may hold anything and is not validated, yet Arrow's casts add up its size.
+arrow::Status BlankNullViews(arrow::ArrayData& data) {
+  if (arrow::is_binary_view_like(data.type->storage_id()) && data.GetNullCount() > 0) {
+    auto& views = data.buffers[1];
+    ARROW_ASSIGN_OR_RAISE(views, views->CopySlice(0, views->size(), RationedPool::Instance()));
+    for (int64_t index = 0; index < data.length; ++index) {
+      if (data.IsNull(index)) data.GetMutableValues<arrow::BinaryViewType::c_type>(1)[index] = {};
+    }
+  }
+  for (const auto& child : data.child_data) ARROW_RETURN_NOT_OK(BlankNullViews(*child));
+  return data.dictionary ? BlankNullViews(*data.dictionary) : arrow::Status::OK();
+}
+
 /// Whether strings, whose offsets are sound, are UTF-8 end to end, and none starts in a character.
 bool AreAllUtf8(const arrow::ArrayData& strings) {
   const std::span offsets(strings.GetValues<int32_t>(1), strings.length + 1);
@@ -157,6 +170,7 @@ arrow::Status ArrowStreamReader::ReadBatches(ArrowStream& stream) {
                                                          RationedPool::Instance()));
       if (!SpendOnValidation(*column, validation_budget)) return arrow::Status::CapacityError("");
       ARROW_RETURN_NOT_OK(ValidateValues(*column));
+      ARROW_RETURN_NOT_OK(BlankNullViews(*column));
       budget -= kBytesPerArrowArray;
       if (!SpendOnValues(*column, 0, rows, budget)) return arrow::Status::CapacityError("");
     }

@@ -22,6 +22,19 @@ TEST(ColumnDeclaration, MustBeUtf8) {
   EXPECT_EQ(Ok(ParseColumn("café int"))->name(), "café");
 }
 
+TEST(ArrowViews, OfNullsMayHoldAnything) {
+  const std::string text(100'000, 'x');
+  const auto values = ArrayOf(arrow::utf8_view(), fmt::format(R"(["{}", null])", text));
+  values->data()->GetMutableValues<arrow::BinaryViewType::c_type>(1)[1].inlined.size = -100'000;
+  const std::string stream = Ok(SerializeBatch(*BatchOf(values)));
+
+  const auto read = Ok(DeserializeBatch(stream))->column_data(0);
+  EXPECT_EQ(read->GetValues<arrow::BinaryViewType::c_type>(1)[1].size(), 0);
+  const Decoded decoded = Decode(*Ok(MakeArrowDecoder({})), RecordsOf({stream}));
+  EXPECT_TRUE(decoded.rows->column(0)->Equals(
+      ArrayOf(arrow::utf8(), fmt::format(R"(["{}", null])", text))));
+}
+
 TEST(DamagedState, NamesNoEndlessChain) {
   const auto decode = [](int64_t first, int64_t last) {
     const SavedState state{.nodes = {{"n", {.chain = {{{"w", first, last}}}}}}};
