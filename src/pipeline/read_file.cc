@@ -7,14 +7,12 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-// It asserts on some syntax errors, such as `[=`, that it goes on to report properly.
-#define TOML_ASSERT(condition) static_assert(true)
-#include <toml++/toml.h>
 
 #include "base/text.h"
 #include "pipeline/keys.h"
 #include "pipeline/keywords.h"
 #include "pipeline/small_file.h"
+#include "pipeline/toml.h"
 #include "pipeline/words.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
