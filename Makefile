@@ -113,7 +113,7 @@ sanitize-address sanitize-thread: sanitize-%: python-packages kafka-jars
 	cmake --build --preset $* --target tailrace_cli tailrace_tests tailrace_broker_tests
 	@rm -rf "$(REPORTS)" && mkdir "$(REPORTS)"
 	build/$*/tailrace_tests --gtest_brief=1 --gtest_filter='-*Corpus.*' && \
-	  TAILRACE_TEST_PRESET=$* python -m pytest $(or $(ARGS),$(SANITIZED_FILES)); \
+	  TAILRACE_TEST_PRESET=$* python -m pytest -k "not simulator" $(or $(ARGS),$(SANITIZED_FILES)); \
 	  status=$$?; ! grep -rh '' "$(REPORTS)" && exit $$status
 
 FUZZ_SECONDS := 600

@@ -136,7 +136,7 @@ class HttplibServer final : public Server {
     const std::string shown_host = host.contains(':') ? "[" + host + "]" : host;
     uint16_t port = 0;
     const char* end = address.data() + address.size();
-    const auto parsed = std::from_chars(address.data() + colon + 1, end, port);
+    const auto parsed = std::from_chars(address.data() + (colon + 1), end, port);
     if (colon != shown_host.size() || parsed.ec != std::errc() || parsed.ptr != end) {
       return ConfigFault(Quoted(address) +
                          " is not an address for plain HTTP. Give --http a port, or HOST:PORT");
