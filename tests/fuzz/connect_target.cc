@@ -30,8 +30,8 @@ const Strings& SampleTransforms() {
       "type=MaskField$Value\nfields=a,b\nreplacement=7",
       "type=ReplaceField$Value\nrenames=a:b\nexclude=c",
       "type=TimestampConverter$Value\nfield=b\ntarget.type=Timestamp\nformat=yyyy-MM-dd",
-      ("type=TimestampConverter$Value\nfield=a\ntarget.type=string\nformat=y D\n"
-       "unix.precision=seconds"),
+      "type=TimestampConverter$Value\nfield=a\ntarget.type=string\nformat=y D\n" +
+          std::string("unix.precision=seconds"),
       "type=ValueToKey\nfields=a",
       "type=RegexRouter\nregex=(i+)[m-o]|x{2}\nreplacement=$1_",
       "type=ExtractNewRecordState\nadd.fields=op,source.ts_ms:t\ndelete.handling.mode=rewrite"};

@@ -154,15 +154,17 @@ void FuzzJson(Input input) {
 }
 
 Strings JsonSeeds() {
+  const std::string with_schema =
+      R"({"schema":{"type":"struct","fields":[{"field":"i","type":"int32","optional":true},)"
+      R"({"field":"m","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",)"
+      R"("parameters":{"scale":"2"}}]},"payload":{"i":1,"m":"AQI="}})";
   const Strings records = {
       R"({"i":-9223372036854775808,"n":"8","u":18446744073709551615,"d":1.5e-7,"f":"NaN"})",
       R"({"m":12.5,"b":true,"s":"\u00e9\ud83d\ude00\n","j":{"a":[1,null]},"x":"Zm9v"})",
       R"({"t":"2026-03-01T09:00:00.5+01:00","w":1767225600000,"day":"2024-02-29"})",
       R"({"at":"23:59:59.999","id":"30313233-3435-3637-3839-3a3b3c3d3e3f","__key":2e3})",
       R"({"l":[[1],[],null],"o":{"A":1,"s":["a"]},"p":{"k":0.1},"q":{"1":[]}})",
-      (R"({"schema":{"type":"struct","fields":[{"field":"i","type":"int32","optional":true},)"
-       R"({"field":"m","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",)"
-       R"("parameters":{"scale":"2"}}]},"payload":{"i":1,"m":"AQI="}})"),
+      with_schema,
       R"({"op":"u","before":null,"after":{"i":1},"source":{"lsn":7,"ts_ms":1,"file":"b.01"}})"};
   const std::string schema =
       R"({"type":"object","required":["i"],"$defs":{"o":{"properties":{"a":{"enum":[1]}}}},)"

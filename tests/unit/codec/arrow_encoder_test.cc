@@ -15,11 +15,13 @@ using testing::HasSubstr;
 
 /// Reads with Arrow's own reader.
 Batch ReadAll(const Values& values) {
+  // The thread sanitizer cannot see how Arrow's own threads hand their work over.
+  const arrow::ipc::IpcReadOptions options{.use_threads = false};
   arrow::RecordBatchVector batches;
   for (const auto& value : values) {
     const auto input = std::make_shared<arrow::io::BufferReader>(arrow::Buffer::FromString(*value));
     batches.append_range(
-        Ok(Ok(arrow::ipc::RecordBatchStreamReader::Open(input))->ToRecordBatches()));
+        Ok(Ok(arrow::ipc::RecordBatchStreamReader::Open(input, options))->ToRecordBatches()));
   }
   return Ok(arrow::ConcatenateRecordBatches(batches));
 }

@@ -80,11 +80,14 @@ TEST(Producers, FindTheGroupsNewCoordinatorWhenTheOldOneHasLeftTheCluster) {
   rd_kafka_mock_coordinator_set(brokers.get(), "group", "g", 1);
   rd_kafka_mock_broker_decommission(brokers.get(), 2);
   std::this_thread::sleep_for(1s);  // For the producer to hear of it.
-  auto committed = std::async(std::launch::async, [&] { return commit() || commit(); });
+  auto committed = std::async(std::launch::async, [&] {
+    const bool at_once = commit();
+    return at_once || commit();
+  });
 
   EXPECT_EQ(committed.wait_for(40s), std::future_status::ready);
-  while (committed.wait_for(2s) !=
-         std::future_status::ready) {  // This wakes a producer that hangs.
+  // This wakes a producer that hangs.
+  while (committed.wait_for(2s) != std::future_status::ready) {
     rd_kafka_mock_broker_set_down(brokers.get(), 1);
     rd_kafka_mock_broker_set_up(brokers.get(), 1);
   }
