@@ -23,8 +23,9 @@ from testbed.program import BUILD
 from testbed.waiting import wait_until
 
 DEFAULT_RECORDS = 4_000_000
-# The least that is allowed. DuckDB's code, or Python's, takes more.
-LEAST_MIB, WITH_SQL_MIB, WITH_PYTHON_MIB = 128, 192, 192
+# Just above the least that is allowed, which depends on how much code the kernel maps at once.
+# DuckDB's code, or Python's, takes more.
+SMALL_MIB, WITH_SQL_MIB, WITH_PYTHON_MIB = 160, 224, 224
 TABLE_PARTITIONS = 2000
 LARGE_RECORDS = 64
 ALL_ROWS = "SELECT * EXCLUDE (i) FROM truth"
@@ -189,15 +190,15 @@ def memory_tables(kafka: Kafka, records: int, seed: int, directory: Path) -> str
             growth.append([name, f"{before:,.0f}", f"{after:,.0f}", f"{after / before:.2f}x"])
 
     for name, limit_mib, case in (
-        ("Backlog, appended", LEAST_MIB, appends),
-        ("Backlog, upserted", LEAST_MIB, upserts),
+        ("Backlog, appended", SMALL_MIB, appends),
+        ("Backlog, upserted", SMALL_MIB, upserts),
         ("Backlog, windows", WITH_SQL_MIB, windows),
         (f"{TABLE_PARTITIONS:,} table partitions", WITH_SQL_MIB, partitioned),
     ):
         compare(name, limit_mib, partial(case, many, backlog), partial(case, few, tenth))
     compare("Backlog, from Python", WITH_PYTHON_MIB, partial(appends_in_python, many, backlog))
-    compare("Upkeep", LEAST_MIB, partial(upkeep, many, backlog))
+    compare("Upkeep", SMALL_MIB, partial(upkeep, many, backlog))
     with _filled(kafka, large) as topic:
-        compare("Large records", LEAST_MIB, partial(appends, large, topic))
-        compare("Upkeep of large records", LEAST_MIB, partial(upkeep, large, topic))
+        compare("Large records", SMALL_MIB, partial(appends, large, topic))
+        compare("Upkeep of large records", SMALL_MIB, partial(upkeep, large, topic))
     return f"{table(peaks, 1)}\n\n{table(growth, 1)}"
