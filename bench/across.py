@@ -26,6 +26,7 @@ from testbed.kafka import Kafka, unique_name
 from testbed.lake import Lake
 
 PEER = "DuckDB script"
+WINDOW = "SQL window"
 # Each is one side of a job.
 WAYS: dict[str, tuple[Callable[[Kafka, Input], Job], str]] = {
     PEER: (json_job, PEER),
@@ -35,7 +36,7 @@ WAYS: dict[str, tuple[Callable[[Kafka, Input], Job], str]] = {
     "Upsert": (partial(upsert_job, "upsert", 1_000_000), "Tailrace"),
     "SQL filter": (filter_job, "Tailrace, SQL"),
     "C++ filter": (filter_job, "Tailrace, C++"),
-    "SQL window": (partial(window_job, TUMBLE), "Tailrace"),
+    WINDOW: (partial(window_job, TUMBLE), "Tailrace"),
 }
 
 
@@ -64,6 +65,8 @@ def shapes_table(kafka: Kafka, inputs: Sequence[Input], words: Sequence[str], fo
 def start_table(kafka: Kafka, source: Input, rounds: int, folder: Path) -> str:
     rows = [[f"{source.records:,} records", "Wall ms", "CPU ms", "Peak MiB"]]
     for way in WAYS:
+        if way == WINDOW:
+            continue  # So few records close no window, which leaves nothing to check.
         costs = [_cost(way, kafka, source, folder) for _ in range(rounds)]
         figures = (
             median(1000 * cost.wall_s for cost in costs),

@@ -9,7 +9,7 @@ DEPTH = 12
 
 
 def _shape(name: str, base: Workload = CLICKS, **changes: Any) -> Workload:
-    return replace(base, name=name, **{"default_records": 1_000_000, **changes})
+    return replace(base, name=name, default_records=1_000_000, **changes)
 
 
 def _members(colon: str) -> str:
@@ -40,7 +40,7 @@ def _escapes() -> Workload:
     line = """chr(9) || 'at "café" C:\\shop\\' || draw(i, 20 + n, 100000) || '.java' || chr(10)"""
     long = with_value(CLICKS, "url", f"array_to_string([{line} FOR n IN range(32)], '')")
     json = f"replace({CLICKS.json}, 'é', '\\u00e9')"
-    return _shape("escapes", long, json=json, default_records=500_000)
+    return _shape("escapes", long, json=json)
 
 
 def _bad() -> Workload:
