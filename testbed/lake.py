@@ -115,6 +115,8 @@ class Lake:
             connection.execute(self.s3.duckdb_secret())
         target = quote("ducklake:" + self._direct_catalog.removeprefix("duckdb:"))
         in_turn(lambda: connection.execute(f"ATTACH {target} AS lake {clause}"))
+        # As docs/lake.md says to, beside a pipeline.
+        connection.execute("SET GLOBAL sqlite_disable_multithreaded_scans = true")
         return connection.execute("USE lake")
 
     def query(self, sql: str, parameters: object = None) -> list[tuple[Any, ...]]:

@@ -137,13 +137,23 @@ class Compaction {
     old_files.reserve(files.size());
     for (const DataFile& file : files) old_files.push_back({file.id, file.path});
     snapshot.Note("merge_adjacent", table_.id);
-    ARROW_RETURN_NOT_OK(ForgetDataFiles(transaction, snapshot.time, old_files));
-    if (copy_->output() == nullptr) return arrow::Status::OK();
+    if (copy_->output() != nullptr) ARROW_RETURN_NOT_OK(RegisterMerged(transaction, snapshot));
+    return ForgetDataFiles(transaction, snapshot.time, old_files);
+  }
+
+  arrow::Status RegisterMerged(Transaction& transaction, Snapshot& snapshot) {
+    const Candidate& oldest = job_.sources[0];
     const Origin origin{
-        .first_snapshot = job_.sources[0].first_snapshot,
+        .first_snapshot = oldest.first_snapshot,
         .last_snapshot =
             std::ranges::max(job_.sources, {}, &Candidate::last_snapshot).last_snapshot};
-    return RegisterFile(transaction, snapshot, table_, copy_->output()->summary(), origin).status();
+    ARROW_ASSIGN_OR_RAISE(const int64_t id, RegisterFile(transaction, snapshot, table_,
+                                                         copy_->output()->summary(), origin));
+    ARROW_RETURN_NOT_OK(
+        transaction.TakePlaceOf(oldest.id, id, "ducklake_data_file", "data_file_id"));
+    // Its statistics may stay out of a reader's sight: a file without any is never passed over.
+    return transaction.TakePlaceOf(oldest.id, id, "ducklake_file_partition_value", "data_file_id",
+                                   "partition_key_index");
   }
 
   arrow::Status SwapRewritten(Transaction& transaction, Snapshot& snapshot,

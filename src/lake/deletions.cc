@@ -111,12 +111,6 @@ NewDeleteFile WriteDeleteFile(const Storage& storage, const Table& table,
 arrow::Result<DeleteFile> ReplaceDeleteFile(Transaction& transaction, Snapshot& snapshot,
                                             const Table& table, const DataFile& file,
                                             const NewDeleteFile& written) {
-  if (file.delete_file) {
-    ARROW_RETURN_NOT_OK(transaction.Run("DELETE FROM ducklake_delete_file WHERE delete_file_id = ?",
-                                        file.delete_file->id));
-    ARROW_RETURN_NOT_OK(
-        ScheduleDeletion(transaction, snapshot.time, file.delete_file->id, file.delete_file->path));
-  }
   const FileSummary& summary = written.file->summary();
   DeleteFile entry{snapshot.next_file_id++, written.file->path(), "parquet", written.first_snapshot,
                    summary.rows};
@@ -128,6 +122,13 @@ arrow::Result<DeleteFile> ReplaceDeleteFile(Transaction& transaction, Snapshot& 
       "VALUES (?, ?, ?, ?, ?, ?, ?, 'parquet', ?, ?, ?)",
       entry.id, table.id, entry.begin_snapshot, partial_max, file.id, summary.name, true,
       summary.rows, summary.bytes, summary.footer_bytes));
+  if (const auto& old = file.delete_file) {
+    ARROW_RETURN_NOT_OK(
+        transaction.TakePlaceOf(old->id, entry.id, "ducklake_delete_file", "delete_file_id"));
+    ARROW_RETURN_NOT_OK(
+        transaction.Run("DELETE FROM ducklake_delete_file WHERE delete_file_id = ?", old->id));
+    ARROW_RETURN_NOT_OK(ScheduleDeletion(transaction, snapshot.time, old->id, old->path));
+  }
   if (!file.inlined_deletions.empty()) {
     snapshot.Note("inlined_delete", table.id);
     ARROW_RETURN_NOT_OK(transaction.Run(

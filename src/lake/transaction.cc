@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "base/scheduler.h"
 #include "base/text.h"
 #include "tailrace/base/clock.h"
@@ -34,6 +36,15 @@ arrow::Status Transaction::Insert(const std::string& into, const SqlRows& rows) 
     ARROW_RETURN_NOT_OK(connection_->Run(sql, values));
   }
   return arrow::Status::OK();
+}
+
+arrow::Status Transaction::TakePlaceOf(int64_t replaced_id, int64_t id, const char* table,
+                                       const char* id_column, const char* pair_by) {
+  if (connection_->dialect() != Dialect::kSqlite) return arrow::Status::OK();
+  return Run(fmt::format("UPDATE OR REPLACE {0} SET rowid = replaced.rowid FROM {0} AS replaced "
+                         "WHERE {0}.{1} = ? AND replaced.{1} = ? AND {0}.{2} = replaced.{2}",
+                         table, id_column, pair_by),
+             id, replaced_id);
 }
 
 const std::string& Transaction::NoteSnapshot(int64_t id, const std::set<int64_t>& changed_tables) {

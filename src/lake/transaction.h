@@ -40,6 +40,14 @@ class Transaction {
   /// Likewise. `into` is a table and its columns: `name (a, b)`.
   arrow::Status Insert(const std::string& into, const SqlRows& rows);
 
+  /// Call it between inserting the rows whose `id_column` is `id` and deleting those of
+  /// `replaced_id`. Where an id has several rows, they pair up by `pair_by`.
+  ///
+  /// DuckDB 1.5.5 reads a SQLite table as it is now, but only over the rowids that it had when the
+  /// reader's transaction began. Unless the new rows take the old ones' rowids, it sees neither.
+  arrow::Status TakePlaceOf(int64_t replaced_id, int64_t id, const char* table,
+                            const char* id_column, const char* pair_by = "table_id");
+
   /// The first value of the first row, or NULL if there is no row.
   template <typename... Parameters>
   arrow::Result<SqlValue> Value(const std::string& sql, const Parameters&... parameters) {
