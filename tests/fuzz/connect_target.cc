@@ -17,6 +17,9 @@ using connect::DateFormat;
 constexpr int kAvroId = 1;
 constexpr int kProtobufId = 2;
 constexpr int kJsonSchemaId = 3;
+constexpr const char* kSecondsToText =
+    "type=TimestampConverter$Value\nfield=a\ntarget.type=string\nformat=y D\n"
+    "unix.precision=seconds";
 
 /// The keys of each, without their prefix.
 const Strings& SampleTransforms() {
@@ -30,8 +33,7 @@ const Strings& SampleTransforms() {
       "type=MaskField$Value\nfields=a,b\nreplacement=7",
       "type=ReplaceField$Value\nrenames=a:b\nexclude=c",
       "type=TimestampConverter$Value\nfield=b\ntarget.type=Timestamp\nformat=yyyy-MM-dd",
-      "type=TimestampConverter$Value\nfield=a\ntarget.type=string\nformat=y D\n" +
-          std::string("unix.precision=seconds"),
+      kSecondsToText,
       "type=ValueToKey\nfields=a",
       "type=RegexRouter\nregex=(i+)[m-o]|x{2}\nreplacement=$1_",
       "type=ExtractNewRecordState\nadd.fields=op,source.ts_ms:t\ndelete.handling.mode=rewrite"};
