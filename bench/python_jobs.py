@@ -25,6 +25,8 @@ from testbed.registry import StubRegistry
 
 OUR_SIDE = (
     "/usr/bin/env",
+    # As the wheel chooses. Here Arrow is shared with pyarrow, which would choose first.
+    "ARROW_DEFAULT_MEMORY_POOL=system",
     f"PYTHONPATH={BUILD / 'python'}",
     sys.executable,
     "-m",

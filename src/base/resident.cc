@@ -1,6 +1,7 @@
 #include "base/resident.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <mutex>
@@ -40,8 +41,17 @@ int64_t ResidentBytes() {
   return resident_pages * arrow::internal::GetPageSize();
 }
 
+void PreferSystemAllocator() {
+  constexpr const char* kChoice = "ARROW_DEFAULT_MEMORY_POOL";
+  if (std::getenv(kChoice) != nullptr) return;
+  // Arrow reads it once. It is not meant for pyarrow, or for a child process.
+  setenv(kChoice, "system", /*replace=*/0);
+  arrow::default_memory_pool();
+  unsetenv(kChoice);
+}
+
 void ReturnFreePages() {
-  // The binary has jemalloc, where 4096 means every arena. Python has glibc's and Arrow's own.
+  // The binary has jemalloc, where 4096 means every arena. Python has glibc's.
   using Control = int(const char*, void*, size_t*, void*, size_t);
   static auto* const jemalloc = reinterpret_cast<Control*>(dlsym(RTLD_DEFAULT, "mallctl"));
   // jemalloc passes over an arena that another thread is purging.

@@ -9,6 +9,10 @@ int64_t AvailableBytes();
 
 int64_t ResidentBytes();
 
+/// Has Arrow use `malloc`, unless the environment chooses. Its own allocator takes huge pages, and
+/// keeps each thread's free ones out of reach. Call it before Arrow allocates anything.
+void PreferSystemAllocator();
+
 /// Has the allocators give the system the free pages that they keep for next time.
 void ReturnFreePages();
 

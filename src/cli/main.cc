@@ -1,16 +1,15 @@
 #include <csignal>
-#include <cstdlib>
 #include <ranges>
 
 #include "base/log_setup.h"
+#include "base/resident.h"
 #include "cli/verbs.h"
 #include "tailrace/base/log.h"
 #include "tailrace/base/status.h"
 
 int main(int argc, char** argv) {
   using namespace tailrace;
-  // Arrow then shares jemalloc's pages, instead of touching as many again of its own.
-  setenv("ARROW_DEFAULT_MEMORY_POOL", "system", /*replace=*/0);
+  PreferSystemAllocator();
   // A closed pipe or a file size limit is then a failed write, which we can report.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

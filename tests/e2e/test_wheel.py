@@ -93,6 +93,11 @@ def test_no_symbol_is_shared_with_other_packages(order, venv, program, tmp_path)
     assert {by for by, to in pairs if to in ours and by not in ours} == set()
 
 
+def test_our_choice_of_allocator_is_not_pyarrows(venv, program):
+    script = "import tailrace, pyarrow; print(pyarrow.default_memory_pool().backend_name)"
+    assert program("env").run("-i", venv / "bin" / "python", "-c", script).stdout == "mimalloc\n"
+
+
 def test_the_command_is_installed(venv, wheel, program, kafka, orders, lake):
     def tailrace(*arguments, **options):
         return program("env").run("-i", venv / "bin" / "tailrace", *arguments, **options)
