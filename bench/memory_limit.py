@@ -25,7 +25,7 @@ from testbed.waiting import wait_until
 DEFAULT_RECORDS = 4_000_000
 # Just above the least that is allowed, which depends on how much code the kernel maps at once.
 # DuckDB's code, or Python's, takes more.
-SMALL_MIB, WITH_SQL_MIB, WITH_PYTHON_MIB = 160, 224, 224
+SMALL_MIB, WITH_SQL_MIB, WITH_PYTHON_MIB = 144, 192, 192
 TABLE_PARTITIONS = 2000
 LARGE_RECORDS = 64
 ALL_ROWS = "SELECT * EXCLUDE (i) FROM truth"
